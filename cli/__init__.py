@@ -1,0 +1,1 @@
+"""The `intfedsv` command. Wiring only; each command imports what it needs when it runs."""
