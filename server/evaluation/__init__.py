@@ -1,0 +1,16 @@
+"""Scoring coalition models on the validation data. Needs neither Flower nor the ledger."""
+
+from .coalitions import evaluate_coalitions
+from .evaluator import Evaluation, Evaluator, Score
+from .metrics import Metric, resolve_metric
+from .mixing import weighted_mean
+
+__all__ = [
+    "Evaluation",
+    "Evaluator",
+    "Metric",
+    "Score",
+    "evaluate_coalitions",
+    "resolve_metric",
+    "weighted_mean",
+]
