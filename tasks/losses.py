@@ -35,3 +35,10 @@ def loss_by_target_type(outputs: Tensor, targets: Tensor) -> Tensor:
     """Squared error for real targets, cross-entropy for class numbers."""
     loss = squared_error if targets.is_floating_point() else cross_entropy
     return loss(outputs, targets)
+
+
+def default_loss(metric: str) -> Loss:
+    """The metric tells what the targets' type cannot: 0.0 and 1.0 may be classes, 3 a quantity."""
+    if metric in ("accuracy", "f1", "auroc"):
+        return cross_entropy
+    return squared_error if metric == "mse" else loss_by_target_type

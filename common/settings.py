@@ -1,0 +1,121 @@
+"""Every setting, with its default and its range."""
+
+import math
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
+
+BUILT_IN_TASKS = ("mnist-5k", "mnist", "cifar10", "ag-news", "imdb")
+DEFAULT_DATA_DIR = Path("data")
+MAX_CLIENTS = 1000
+MAX_NAME_LENGTH = 64
+MAX_EXAMPLES = 10**10
+
+
+def checked_name(name: str) -> str:
+    if not (0 < len(name) <= MAX_NAME_LENGTH and name.isprintable() and name == name.strip()):
+        raise ValueError(
+            f"{name[:80]!r} is no name: use 1 to {MAX_NAME_LENGTH} printable characters, "
+            "with no space at either end"
+        )
+    return name
+
+
+Name = Annotated[str, AfterValidator(checked_name)]
+Count = Annotated[int, Field(ge=1, le=MAX_EXAMPLES, strict=True)]
+Positive = Annotated[float, Field(gt=0, strict=True)]
+NonNegative = Annotated[float, Field(ge=0, strict=True)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Data(Section):
+    """How a built-in task finds its data and deals it to the clients."""
+
+    dir: Path = DEFAULT_DATA_DIR
+    setting: Literal["iid", "sizes", "label-noise", "dirichlet"] = "label-noise"
+    concentration: Positive = 0.5
+    train_size: Count | None = None
+    validation_size: Count | None = None
+    glove: Path | None = None
+
+
+class Federation(Section):
+    clients: tuple[Name, ...] = Field(default=6, validate_default=True)  # pyright: ignore[reportAssignmentType]
+    rounds: Annotated[Count, Field(le=100_000)] = 10
+    examples: dict[str, Count] = {}
+    owners: dict[Name, list[str]] = {}
+    node_keys: dict[str, Path] = {}
+    fraction: Annotated[Positive, Field(le=1)] = 1.0
+    quorum: Count | None = None
+    deadline: Positive = 3600.0
+    grace: NonNegative = 120.0
+    patience: NonNegative = 600.0
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.clients)
+
+    def quorum_of(self, asked: int) -> int:
+        return min(self.quorum or math.ceil(asked / 2), asked)
+
+    @field_validator("clients", mode="before")
+    @classmethod
+    def _number_the_clients(cls, clients: object) -> object:
+        if type(clients) is not int and not isinstance(clients, list | tuple):
+            raise ValueError("give a number of clients or a list of names")
+        count = clients if isinstance(clients, int) else len(clients)
+        if not 1 <= count <= MAX_CLIENTS:
+            raise ValueError(f"a federation has 1 to {MAX_CLIENTS} clients, not {count}")
+        return [f"client-{i + 1}" for i in range(count)] if isinstance(clients, int) else clients
+
+    @model_validator(mode="after")
+    def _check_roster(self) -> Self:
+        owned = [client for clients in self.owners.values() for client in clients]
+        _refuse_repeats(self.clients, "is on the roster twice")
+        _refuse_repeats(owned, "has two owners")
+        unowned = [client for client in self.clients if client not in owned]
+        _refuse_repeats([*unowned, *self.owners], "names both an owner and another client")
+        for client in [*owned, *self.examples, *self.node_keys]:
+            if client not in self.clients:
+                raise ValueError(f"{client!r} is not among federation.clients")
+        if self.quorum and self.quorum > len(self.clients):
+            raise ValueError(f"a quorum of {self.quorum} is more than the roster")
+        return self
+
+
+def _refuse_repeats(names: tuple[str, ...] | list[str], complaint: str) -> None:
+    seen: set[str] = set()
+    for name in names:
+        if name.casefold() in seen:
+            raise ValueError(f"{name!r} {complaint}")
+        seen.add(name.casefold())
+
+
+class Training(Section):
+    epochs: Count = 5
+    batch_size: Count = 64
+    learning_rate: Positive = 0.01
+    momentum: Annotated[NonNegative, Field(lt=1)] = 0.9
+    weight_decay: NonNegative = 0.0
+    keep_best_epoch: bool = True
+
+
+class Valuation(Section):
+    discount: Annotated[NonNegative, Field(le=1)] = 1.0
+    threshold: NonNegative = 0.005
+    metric: str = "accuracy"
+    lower_is_better: bool = False
+    mode: Literal["auto", "exact", "screened"] = "auto"
+
+
+class Config(Section):
+    task: str = "mnist-5k"
+    seed: Annotated[int, Field(ge=0, lt=2**63, strict=True)] = 0
+    data: Data = Data()
+    federation: Federation = Federation()
+    training: Training = Training()
+    valuation: Valuation = Valuation()

@@ -1,0 +1,37 @@
+"""A task: the model, each client's data, the server's data, and how to train."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import torch
+from torch import nn
+from torch.utils.data import Dataset
+
+from ..common.settings import Training
+from .losses import Loss
+
+
+@dataclass(frozen=True)
+class TrainContext:
+    """What a task's own `train` function is told."""
+
+    client: str
+    round: int
+    settings: Training
+    device: torch.device
+
+
+@dataclass(frozen=True)
+class Task:
+    model: Callable[[], nn.Module]
+    train_data: Callable[[str], Dataset]
+    validation_data: Callable[[], Dataset]
+    train: Callable[[nn.Module, Dataset, TrainContext], None] | None = None
+    loss: Loss | None = None
+    functions: Mapping[str, Callable] = field(default_factory=dict)  # a metric may name one
+    file: Path | None = None
+
+    def seeded_model(self, seed: int) -> nn.Module:
+        torch.manual_seed(seed)
+        return self.model()
