@@ -1,0 +1,190 @@
+"""Utility tables: `round,coalition,utility` or `coalition,lower,upper`, as CSV."""
+
+import csv
+from array import array
+from dataclasses import dataclass
+from functools import cache
+from itertools import compress
+from pathlib import Path
+from typing import TextIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...common.errors import IntFedSVError
+from ...valuation import MAX_EXACT_CLIENTS
+from .table_names import ClientNames, coalition_cell, escape_name, quoted, spreadsheet_text
+from .table_rows import ROUND_COLUMNS, Numbers, TableRows, round_number
+
+__all__ = ["IntervalTable", "RoundTable", "read_table", "spreadsheet_text", "write_table"]
+
+# Of coalitions × rounds, and of coalitions × clients: a small file can imply a huge array.
+MAX_ENTRIES = 1 << 25
+
+
+@dataclass(frozen=True)
+class RoundTable:
+    """The utilities (rounds, k) of the coalitions `members` (k, n); NaN where not evaluated.
+
+    A table that was read has its coalitions in the order of their bit masks, the empty one first
+    and the full one last. They are all 2^n, unless there are too many clients for that or no round
+    lists more than those two.
+    """
+
+    clients: tuple[str, ...]
+    rounds: tuple[int, ...]
+    members: NDArray[np.bool_]
+    utilities: NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class IntervalTable:
+    """Each coalition's least and greatest utility, by bit mask. Entry 0 is 0."""
+
+    clients: tuple[str, ...]
+    lower: NDArray[np.float64]
+    upper: NDArray[np.float64]
+
+
+def read_table(path: str | Path) -> RoundTable | IntervalTable:
+    listing = _Listing(TableRows(Path(path)))
+    return _round_table(listing) if listing.by_round else _interval_table(listing)
+
+
+def write_table(table: RoundTable, stream: TextIO) -> None:
+    names = [escape_name(client) for client in table.clients]
+    cells = [coalition_cell(compress(names, members.tolist())) for members in table.members]
+    writer = csv.writer(stream, lineterminator="\n")
+    writer.writerow(ROUND_COLUMNS)
+    for number, utilities in zip(table.rounds, table.utilities, strict=True):
+        known = np.flatnonzero(~np.isnan(utilities))
+        rows = zip(known.tolist(), utilities[known].tolist(), strict=True)
+        writer.writerows((number, cells[column], repr(utility)) for column, utility in rows)
+
+
+class _Listing:
+    """What a file lists, row by row. An interval table counts as one round."""
+
+    def __init__(self, rows: TableRows) -> None:
+        self.error = rows.error
+        self.by_round = rows.columns == ROUND_COLUMNS
+        self._names = ClientNames()
+        self._masks: dict[int, int] = {}
+        self.lines, rounds, coalitions, self.utilities = self._read(rows)
+        self.rounds, self.round_of_row = np.unique(rounds, return_inverse=True)
+
+        n = len(self._names.first_lines)
+        if not n:
+            raise self.error("no row names a client; add a row for each coalition")
+        alone = [mask.bit_length() - 1 for mask in self._masks if mask.bit_count() == 1]
+        order = list(dict.fromkeys([*alone, *range(n)]))
+        names = self._names.names()
+        self.clients = tuple(names[client] for client in order)
+
+        for mask in (0, (1 << n) - 1):
+            self._masks.setdefault(mask, len(self._masks))
+        if len(self._masks) * max(n, len(self.rounds)) > MAX_ENTRIES:
+            raise self.error(
+                f"{len(self._masks):,} coalitions of {n:,} clients in {len(self.rounds):,} rounds "
+                f"exceed the limit of {MAX_ENTRIES:,} entries; keep fewer rounds or coalitions"
+            )
+        packed = b"".join(mask.to_bytes(-(-n // 8), "little") for mask in self._masks)
+        by_coalition = np.frombuffer(packed, dtype=np.uint8).reshape(len(self._masks), -1)
+        members = np.unpackbits(by_coalition, axis=1, bitorder="little")[:, order].astype(bool)
+        by_mask = np.lexsort(members.T)
+        self.members = members[by_mask]
+        self.column_of_row = np.argsort(by_mask)[coalitions]
+
+    def check(self) -> None:
+        """Refuse a coalition that a round repeats or lacks."""
+        k, n = self.members.shape
+        counts = np.bincount(
+            self.round_of_row * k + self.column_of_row, minlength=len(self.rounds) * k
+        ).reshape(-1, k)
+        if counts.max() > 1:
+            index, column = np.unravel_index(np.argmax(counts > 1), counts.shape)
+            lines = self.lines[(self.round_of_row == index) & (self.column_of_row == column)]
+            raise self.error(
+                f"{self._place(index)} repeats the coalition {self._cell(self.members[column])} "
+                f"of line {lines[0]}; keep one of them",
+                lines[1],
+            )
+        evaluated = counts[:, 1:-1].any(axis=1) | (not self.by_round)
+        needed = np.repeat(evaluated[:, None], k, axis=1)
+        needed[:, 0] = counts[:, 0].any()
+        needed[:, -1] = True
+        if evaluated.any() and n <= MAX_EXACT_CLIENTS and k < 1 << n:
+            masks = self.members @ (1 << np.arange(n))
+            unlisted = masks[np.argmax(np.diff(masks) > 1)] + 1
+            raise self._missing(np.argmax(evaluated), (unlisted >> np.arange(n)) & 1)
+        if (missing := needed & (counts == 0)).any():
+            index, column = np.unravel_index(np.argmax(missing), missing.shape)
+            raise self._missing(index, self.members[column])
+
+    def _read(self, rows: TableRows) -> tuple[NDArray, NDArray, NDArray, NDArray[np.float64]]:
+        """Each row's line, round, coalition (numbered as met) and utility or pair of them."""
+
+        @cache
+        def coalition(cell: str) -> int:
+            return self._masks.setdefault(self._names.mask(cell, rows.line), len(self._masks))
+
+        numbers, read_round = Numbers(rows), cache(round_number)
+        places, utilities = array("q"), array("d")
+        try:
+            for first, second, third in rows:
+                if self.by_round:
+                    places.extend((rows.line, read_round(first), coalition(second)))
+                else:
+                    places.extend((rows.line, 0, coalition(first)))
+                    utilities.append(numbers.read(second))
+                utilities.append(numbers.read(third))
+        except ValueError as error:
+            raise self.error(str(error), rows.line) from None
+        numbers.settle_doubts()
+        lines, rounds, coalitions = np.asarray(places).reshape(-1, 3).T
+        return lines, rounds, coalitions, np.asarray(utilities)
+
+    def _missing(self, index: np.intp, members: NDArray) -> IntFedSVError:
+        remedy = "add its row"
+        mentions = [ways.total() for ways in self._names.spellings()]
+        # A misspelt name makes one more client, and so half of all coalitions seem to be missing.
+        if 2 * min(mentions) < max(mentions):
+            rare = mentions.index(min(mentions))
+            name, line = self._names.names()[rare], self._names.first_lines[rare]
+            remedy += f", or check the spelling of {quoted(name)} on line {line}"
+        return self.error(
+            f"{self._place(index)}, which starts here, lacks the coalition "
+            f"{self._cell(members)}; {remedy}",
+            self.lines[np.argmax(self.round_of_row == index)],
+        )
+
+    def _place(self, index: np.intp) -> str:
+        return f"round {self.rounds[index]}" if self.by_round else "the table"
+
+    def _cell(self, members: NDArray) -> str:
+        return quoted(coalition_cell(map(escape_name, compress(self.clients, members))))
+
+
+def _round_table(listing: _Listing) -> RoundTable:
+    listing.check()
+    utilities = np.full((len(listing.rounds), len(listing.members)), np.nan)
+    utilities[listing.round_of_row, listing.column_of_row] = listing.utilities
+    return RoundTable(listing.clients, tuple(listing.rounds.tolist()), listing.members, utilities)
+
+
+def _interval_table(listing: _Listing) -> IntervalTable:
+    if len(listing.clients) > MAX_EXACT_CLIENTS:
+        raise listing.error(
+            f"a table of intervals may name {MAX_EXACT_CLIENTS} clients at most, "
+            f"not {len(listing.clients)}; check the names"
+        )
+    listing.check()
+    intervals = listing.utilities.reshape(-1, 2)
+    if (crossed := intervals[:, 0] > intervals[:, 1]).any():
+        lower, upper = intervals[crossed.argmax()]
+        cause = f"lower ({lower}) exceeds upper ({upper}); exchange them"
+        raise listing.error(cause, listing.lines[crossed.argmax()])
+    game = np.zeros((2, len(listing.members)))
+    game[:, listing.column_of_row] = intervals.T
+    game[:, 0] = 0
+    return IntervalTable(listing.clients, game[0], game[1])
