@@ -52,11 +52,12 @@ class TableRows:
             places = [header.index(column) for column in self.columns]
             pick, needed, first = itemgetter(*places), max(places) + 1, places[0]
             width = max(place for place, label in enumerate(header) if label) + 1
+            suspects = {"", header[first]}
             self.line = header_line + reader.line_num
             for row in reader:
-                # Only a row that differs from the usual needs the slower look.
-                usual = len(row) == width and (cell := row[first].strip().casefold())
-                if (usual and cell != header[first]) or self._has_data(row, header, needed, width):
+                # Only what may be blank, ragged or a repeated header needs the slower look.
+                usual = len(row) == width and row[first].strip().casefold() not in suspects
+                if usual or self._has_data(row, header, needed, width):
                     yield pick(row)
                 self.line = header_line + reader.line_num
         except csv.Error as error:
@@ -98,6 +99,7 @@ class TableRows:
     def _find_header(self) -> tuple[str, tuple[str, ...]]:
         kinds = (ROUND_COLUMNS, INTERVAL_COLUMNS)
         choice = " or ".join(",".join(columns) for columns in kinds)
+        near_miss = None
         for number, text in enumerate(islice(self._lines, MAX_HEADER_LINE), 1):
             cells = re.split(f"[{_DELIMITERS}]", text[: csv.field_size_limit()].replace('"', ""))
             labels = set(_labels(cells))
@@ -107,7 +109,11 @@ class TableRows:
             if found:
                 self.line = number
                 return text, found[0]
-        raise self.error(
+            for columns in kinds:
+                if len(lacking := set(columns) - labels) == 1 and not near_miss:
+                    cause = f"the header lacks the column {lacking.pop()!r}; write {choice}"
+                    near_miss = self.error(cause, number)
+        raise near_miss or self.error(
             f"no header in the first {MAX_HEADER_LINE} lines; a table is a UTF-8 CSV file "
             f"that starts with {choice}"
         )

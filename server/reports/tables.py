@@ -109,7 +109,7 @@ class _Listing:
                 f"of line {lines[0]}; keep one of them",
                 lines[1],
             )
-        evaluated = counts[:, 1:-1].any(axis=1) | (not self.by_round)
+        evaluated = np.logical_or(counts[:, 1:-1].any(axis=1), not self.by_round)
         needed = np.repeat(evaluated[:, None], k, axis=1)
         needed[:, 0] = counts[:, 0].any()
         needed[:, -1] = True
@@ -148,10 +148,12 @@ class _Listing:
         remedy = "add its row"
         mentions = [ways.total() for ways in self._names.spellings()]
         # A misspelt name makes one more client, and so half of all coalitions seem to be missing.
-        if 2 * min(mentions) < max(mentions):
+        if 2 * min(mentions) <= max(mentions):
             rare = mentions.index(min(mentions))
             name, line = self._names.names()[rare], self._names.first_lines[rare]
             remedy += f", or check the spelling of {quoted(name)} on line {line}"
+        if self.members.sum(axis=1)[self.column_of_row].max() == 1 < len(self.clients):
+            remedy += ", and join a coalition's names by +"
         return self.error(
             f"{self._place(index)}, which starts here, lacks the coalition "
             f"{self._cell(members)}; {remedy}",

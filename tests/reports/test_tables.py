@@ -200,6 +200,9 @@ def test_plain_text_gets_none(text):
 REFUSED = [
     ("", "no header"),
     (CLEAN.removeprefix(HEADER), "no header"),
+    (CLEAN.replace("utility", "accuracy"), "line 1: the header lacks the column 'utility'"),
+    (CLEAN.replace("a+b", "a & b"), "join a coalition's names by +"),
+    (INTERVALS + "Total,9,14\n", "check the spelling of 'Total' on line 5"),
     (HEADER, "no row names a client"),
     (CLEAN.encode("utf-16"), "line 1: this is not UTF-8"),
     (CLEAN.replace("2,b", "2,é").encode("cp1252"), "line 8: this is not UTF-8"),
