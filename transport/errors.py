@@ -1,0 +1,14 @@
+"""How the transport says that something went wrong. Imports neither Flower nor gRPC."""
+
+# The code of the error reply that stands in for an oversized or undecodable one. It lies well
+# clear of Flower's own codes.
+BAD_REPLY = 100
+
+# gRPC refuses a status of over 8 KB, and one character can take 12 bytes there.
+LONGEST_REASON = 600
+
+
+def one_line(reason: str) -> str:
+    """A reason from another machine, made safe to send, store and print."""
+    printable = "".join(c if c.isprintable() else " " for c in reason[:LONGEST_REASON])
+    return printable + "…" * (len(reason) > LONGEST_REASON)

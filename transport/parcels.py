@@ -1,0 +1,134 @@
+"""Flower's messages on the wire, with the arrays' data carried apart from the protobuf.
+
+A parcel travels as the header's size, the header, then each array's data, cut into frames. The
+header is Flower's protobuf message, in which each array holds its data's size in place of its data.
+"""
+
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+from io import BytesIO
+
+from flwr.app import Array, ArrayRecord, Message, RecordDict
+from google.protobuf.message import DecodeError
+
+from .flower_internals import ProtoMessage, make_message, message_from_proto, message_to_proto
+
+FRAME_SIZE = 2**20
+# Decoded, a header takes many times its size. This one has room for some 40,000 arrays.
+REPLY_HEADER_LIMIT = 4 * 2**20
+
+_SIZE = struct.Struct(">Q")
+
+
+class BadParcel(Exception):
+    """What arrived is too large, or is not a Flower message."""
+
+
+class CutShort(BadParcel):
+    """The frames ended before the parcel did."""
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """A snapshot of a message. It shares the arrays' immutable bytes, and copies none."""
+
+    header: bytes
+    arrays: list[bytes]
+
+
+def pack(message: Message) -> Parcel:
+    if message.has_error():
+        return Parcel(message_to_proto(message).SerializeToString(), [])
+    outline = RecordDict(
+        {
+            key: _sizes_only(record) if isinstance(record, ArrayRecord) else record
+            for key, record in message.content.items()
+        }
+    )
+    header = message_to_proto(make_message(message.metadata, outline)).SerializeToString()
+    return Parcel(header, [array.data for array in _arrays(message)])
+
+
+def unpack(parcel: Parcel) -> Message:
+    message = _decode(parcel.header)
+    for array, data in zip(_arrays(message), parcel.arrays, strict=True):
+        array.data = data
+    return message
+
+
+def frames(parcel: Parcel) -> Iterator[bytes]:
+    """Small arrays share a frame and large ones span many. No frame spans two parcels."""
+    frame = BytesIO()
+    for part in (_SIZE.pack(len(parcel.header)), parcel.header, *parcel.arrays):
+        rest = memoryview(part)
+        while rest:
+            rest = rest[frame.write(rest[: FRAME_SIZE - frame.tell()]) :]
+            if frame.tell() == FRAME_SIZE:
+                yield frame.getvalue()
+                frame = BytesIO()
+    if frame.tell():
+        yield frame.getvalue()
+
+
+def read_message(stream: Iterator[bytes], limit: int | None = None) -> Message:
+    """The next message. One of over `limit` bytes is refused before its data is read."""
+    reader = _FrameReader(stream)
+    (header_size,) = _SIZE.unpack(reader.read(_SIZE.size))
+    if limit is not None:
+        _check_size("the reply's header", header_size, min(limit, REPLY_HEADER_LIMIT))
+    message = _decode(reader.read(header_size))
+    arrays = _arrays(message)
+    if any(len(array.data) != _SIZE.size for array in arrays):
+        raise BadParcel("the message does not give its arrays' sizes")
+    sizes = [_SIZE.unpack(array.data)[0] for array in arrays]
+    if limit is not None:
+        _check_size("the reply", header_size + sum(sizes), limit)
+    for array, size in zip(arrays, sizes, strict=True):
+        array.data = reader.read(size)
+    if reader.unread:
+        raise BadParcel("the message is longer than it says")
+    return message
+
+
+class _FrameReader:
+    def __init__(self, stream: Iterator[bytes]) -> None:
+        self._stream = stream
+        self.unread = memoryview(b"")
+
+    def read(self, size: int) -> bytes:
+        # BytesIO hands over its buffer without the copy that joining pieces would make.
+        data = BytesIO()
+        while missing := size - data.tell():
+            if not self.unread:
+                self.unread = memoryview(next(self._stream, b""))
+            if not self.unread:
+                raise CutShort("the message is shorter than it says")
+            self.unread = self.unread[data.write(self.unread[:missing]) :]
+        return data.getvalue()
+
+
+def _sizes_only(record: ArrayRecord) -> ArrayRecord:
+    return ArrayRecord(
+        {
+            key: Array(array.dtype, tuple(array.shape), array.stype, _SIZE.pack(len(array.data)))
+            for key, array in record.items()
+        }
+    )
+
+
+def _arrays(message: Message) -> list[Array]:
+    records = message.content.array_records.values() if message.has_content() else ()
+    return [array for record in records for array in record.values()]
+
+
+def _decode(header: bytes) -> Message:
+    try:
+        return message_from_proto(ProtoMessage.FromString(header))
+    except (DecodeError, TypeError, ValueError) as error:
+        raise BadParcel("the message cannot be decoded") from error
+
+
+def _check_size(what: str, size: int, limit: int) -> None:
+    if size > limit:
+        raise BadParcel(f"{what} has {size:,} bytes, and the limit is {limit:,}")

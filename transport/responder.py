@@ -1,0 +1,35 @@
+"""A ClientApp with its Context, answering messages the same way under either grid."""
+
+import logging
+
+from flwr.app import Context, Error, Message, RecordDict, UserConfig
+from flwr.clientapp import ClientApp
+
+from ..common.errors import IntFedSVError
+from .errors import one_line
+from .exchanges import node_id_of
+from .flower_internals import RUN_ID, ErrorCode
+from .parcels import Parcel, pack
+
+logger = logging.getLogger(__name__)
+
+
+class Responder:
+    def __init__(self, app: ClientApp, name: str, node_config: UserConfig | None = None) -> None:
+        self.name = name
+        self._app = app
+        config = {**(node_config or {}), "name": name}
+        self._context = Context(RUN_ID, node_id_of(name), config, RecordDict(), run_config={})
+
+    def answer(self, message: Message) -> Parcel:
+        try:
+            return pack(self._app(message, self._context))
+        except IntFedSVError as error:
+            debugging = logger.isEnabledFor(logging.DEBUG)
+            logger.error("%s could not answer: %s", self.name, error, exc_info=debugging)
+            reason = one_line(str(error))
+        except Exception as error:
+            logger.exception("%s could not answer", self.name)
+            reason = type(error).__name__  # its text could quote the client's private data
+        failure = Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, reason)
+        return pack(Message(failure, reply_to=message))
