@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import cast
 
 import grpc
 from cryptography import x509
@@ -34,5 +35,6 @@ class Admission:
 
 
 def peer_certificate(context: grpc.ServicerContext) -> x509.Certificate:
-    (certificate,) = context.auth_context()["x509_pem_cert"]
+    # gRPC annotates this as one bytes object; it is a list of them.
+    (certificate,) = cast(list[bytes], context.auth_context()["x509_pem_cert"])
     return x509.load_pem_x509_certificate(certificate)

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from io import BytesIO
 
 from flwr.app import Array, ArrayRecord, Message, RecordDict
-from google.protobuf.message import DecodeError
 
 from .flower_internals import ProtoMessage, make_message, message_from_proto, message_to_proto
 
@@ -125,7 +124,7 @@ def _arrays(message: Message) -> list[Array]:
 def _decode(header: bytes) -> Message:
     try:
         return message_from_proto(ProtoMessage.FromString(header))
-    except (DecodeError, TypeError, ValueError) as error:
+    except Exception as error:  # Flower trusts its input, and fails on bad input in many ways
         raise BadParcel("the message cannot be decoded") from error
 
 
