@@ -12,8 +12,10 @@ ROUND = "server-round"
 EXAMPLES = "num-examples"
 SEED = "seed"
 TRAINING = "training"
+METRIC = "metric"
 FROZEN_DIGEST = "frozen-digest"
 CHAIN_HEAD = "chain-head"
 
-# The error code of a client that lacks the server's frozen parameters, beyond Flower's own codes.
+# Error codes of a client's reply, clear of Flower's own.
 NEEDS_FROZEN = 200
+TASK_FAILED = 201

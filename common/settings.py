@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
 
 BUILT_IN_TASKS = ("mnist-5k", "mnist", "cifar10", "ag-news", "imdb")
+OWN_APP = "flower-app"  # the task of a run whose model and data came from the user's own ServerApp
 DEFAULT_DATA_DIR = Path("data")
 MAX_CLIENTS = 1000
 MAX_NAME_LENGTH = 64
@@ -110,6 +111,7 @@ class Valuation(Section):
     metric: str = "accuracy"
     lower_is_better: bool = False
     mode: Literal["auto", "exact", "screened"] = "auto"
+    shares: Literal["midpoint", "gain"] = "midpoint"
 
 
 class Config(Section):

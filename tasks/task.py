@@ -1,9 +1,11 @@
 """A task: the model, each client's data, the server's data, and how to train."""
 
+import random
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import nn
 from torch.utils.data import Dataset
@@ -33,5 +35,12 @@ class Task:
     file: Path | None = None
 
     def seeded_model(self, seed: int) -> nn.Module:
-        torch.manual_seed(seed)
+        seed_everything(seed)
         return self.model()
+
+
+def seed_everything(seed: int) -> None:
+    """A task's own code may draw on any of the three global generators."""
+    torch.manual_seed(seed)
+    np.random.seed(seed % 2**32)
+    random.seed(seed)

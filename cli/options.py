@@ -1,0 +1,40 @@
+"""The arguments and options that several commands share."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+RUNS = Path("runs")
+
+
+class Format(StrEnum):
+    table = "table"
+    json = "json"
+    csv = "csv"
+    html = "html"
+
+
+ConfigFile = Annotated[Path | None, Argument(metavar="[CONFIG]", help="A TOML file of settings.")]
+Overrides = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="Change a setting, as in federation.rounds=3."),
+]
+TaskOverrides = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="Say where `task` or `data.dir` is now."),
+]
+Out = Annotated[Path, Option(metavar="DIR", help="The folder for the ledger and the reports.")]
+RunName = Annotated[str | None, Option("--name", help="A name for a new run.")]
+Resuming = Annotated[bool, Option("--resume", help="Go on with the latest run.")]
+
+Folder = Annotated[Path, Argument(metavar="[DIR]", help="The folder that holds the ledger.")]
+WhichRun = Annotated[str | None, Option("--run", help="A run's id or name. Default: the latest.")]
+OutputFormat = Annotated[Format, Option("--format", case_sensitive=False)]
+Discount = Annotated[float | None, Option(help="λ, from 0 to 1.")]
+Threshold = Annotated[float | None, Option(help="τ: the least change that has a round valued.")]
+Budget = Annotated[str | None, Option(metavar="AMOUNT", help="An amount to split by the shares.")]
+SharesFrom = Annotated[
+    str | None, Option("--shares", metavar="[midpoint|gain]", help="What shares are based on.")
+]

@@ -1,0 +1,139 @@
+"""Commands that read a ledger or a table."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument
+
+from ..common.errors import IntFedSVError
+from . import options
+from .options import Format
+from .terminal import print_table
+
+if TYPE_CHECKING:
+    from ..server.ledger import Ledger, RunRecord
+    from ..server.reports import Report
+
+
+def report(
+    folder: options.Folder = options.RUNS,
+    run: options.WhichRun = None,
+    output: options.OutputFormat = Format.table,
+    discount: options.Discount = None,
+    threshold: options.Threshold = None,
+    budget: options.Budget = None,
+    shares: options.SharesFrom = None,
+    overrides: options.TaskOverrides = None,
+) -> None:
+    """Show what each client contributed. A lower threshold evaluates the missing rounds."""
+    from ..server.ledger import Ledger
+    from ..server.reports.run_report import report_on_run
+    from ..server.reports.terms import Terms
+
+    with Ledger(folder) as ledger:
+        record = ledger.run(run)
+        changes = {"discount": discount, "threshold": threshold, "shares": shares}
+        terms = Terms.of(record.config, budget=budget, **changes)
+        if threshold is not None:
+            record = _evaluated(ledger, record, terms.threshold, overrides)
+    show(report_on_run(record, terms), output)
+
+
+def utilities(
+    folder: options.Folder = options.RUNS,
+    run: options.WhichRun = None,
+    threshold: options.Threshold = None,
+    overrides: options.TaskOverrides = None,
+) -> None:
+    """Print the coalitions' utilities, round by round, as CSV."""
+    from ..server.ledger import Ledger
+    from ..server.reports.game import Game
+    from ..server.reports.tables import write_table
+    from ..server.reports.terms import Terms
+
+    with Ledger(folder) as ledger:
+        record = ledger.run(run)
+        if threshold is not None:
+            terms = Terms.of(record.config, threshold=threshold)
+            record = _evaluated(ledger, record, terms.threshold, overrides)
+    write_table(Game(record).table, sys.stdout)
+
+
+def value(
+    table: Annotated[Path, Argument(help="CSV: round,coalition,utility or coalition,lower,upper.")],
+    output: options.OutputFormat = Format.table,
+    discount: options.Discount = None,
+    threshold: options.Threshold = None,
+    budget: options.Budget = None,
+    shares: options.SharesFrom = None,
+) -> None:
+    """Value the clients of a utility table."""
+    from ..common.settings import Config
+    from ..server.reports.table_report import report_on_table
+    from ..server.reports.tables import read_table
+    from ..server.reports.terms import Terms
+
+    terms = Terms.of(Config(), budget=budget, discount=discount, threshold=threshold, shares=shares)
+    show(report_on_table(read_table(table), terms), output)
+
+
+def runs(
+    folder: options.Folder = options.RUNS, output: options.OutputFormat = Format.table
+) -> None:
+    """List the runs in a ledger."""
+    import json
+    from dataclasses import asdict, astuple, fields
+
+    from ..server.ledger import Ledger, RunSummary
+    from ..server.reports.formats import csv_text
+
+    with Ledger(folder) as ledger:
+        found = ledger.runs()
+    if output is Format.json:
+        print(json.dumps([asdict(run) for run in found], indent=2, ensure_ascii=False))
+    elif output is Format.csv:
+        header = [field.name for field in fields(RunSummary)]
+        print(csv_text(header, map(astuple, found)), end="")
+    elif output is Format.html:
+        raise IntFedSVError("`intfedsv serve` shows the runs as a page")
+    else:
+        rows = (
+            [
+                *(str(run.id), run.name, run.task, run.started_at, str(run.clients)),
+                *(f"{run.rounds} of {run.planned_rounds}", f"{run.metric} {run.score:.4f}"),
+                "pruned" if run.pruned else "finished" if run.finished else "unfinished",
+            ]
+            for run in found
+        )
+        header = ["id", "name", "task", "started", "clients", "rounds", "score", "state"]
+        print_table(header, rows, text={"name", "task", "started", "state"})
+
+
+def show(report: "Report", output: Format) -> None:
+    from ..server.reports.formats import FORMATS
+    from .report_table import print_report
+
+    if output is Format.table:
+        print_report(report)
+    else:
+        sys.stdout.buffer.write(FORMATS[output](report).encode())
+
+
+def _evaluated(
+    ledger: "Ledger", run: "RunRecord", threshold: float, overrides: list[str] | None
+) -> "RunRecord":
+    """The run with every round past the threshold evaluated. Only if some lack is code loaded."""
+    from ..server.reports.game import Game
+
+    game = Game(run)
+    missing = [r for r in game.rounds_to_value(threshold)[0] if not game.is_evaluated(r)]
+    if not missing:
+        return run
+    from ..server.validation import evaluator_for
+    from ..server.valuer import value_stored_round
+
+    evaluator = evaluator_for(ledger, run, overrides or ())
+    for record in missing:
+        value_stored_round(ledger, evaluator, game, record)
+    return ledger.run(run.id)

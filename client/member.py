@@ -1,0 +1,86 @@
+"""One client: its data, and how it answers the server."""
+
+import logging
+from functools import cached_property
+
+from flwr.app import ArrayRecord, ConfigRecord, Error, Message, MetricRecord, RecordDict
+from torch import nn
+from torch.utils.data import Dataset
+
+from ..common import protocol
+from ..common.seeds import derive_seed
+from ..common.settings import Config, Training
+from ..tasks.batches import State, best_device, size_of
+from ..tasks.losses import default_loss
+from ..tasks.state import digest_of, load_state, split_state
+from ..tasks.task import Task, TrainContext, seed_everything
+from ..tasks.trial import try_batch
+from .training import train
+
+log = logging.getLogger(__name__)
+
+
+class Member:
+    def __init__(self, name: str, task: Task, config: Config) -> None:
+        self.name = name
+        self.task = task
+        self._config = config
+        self._frozen: State = {}  # the server's, where this machine builds others
+
+    @cached_property
+    def data(self) -> Dataset:
+        seed_everything(derive_seed(self._config.seed, "data", self.name))
+        return self.task.train_data(self.name)
+
+    def check(self) -> None:
+        """Load the data and try the model on it, before anyone is kept waiting."""
+        if not self.task.train:
+            loss = self.task.loss or default_loss(self._config.valuation.metric)
+            try_batch(self.task, self.task.seeded_model(self._config.seed), self.data, loss)
+        log.info("%s has %d examples", self.name, size_of(self.data))
+
+    def answer_query(self, message: Message) -> Message:
+        if head := message.content.config_records[protocol.CONFIG].get(protocol.CHAIN_HEAD):
+            log.info("%s: the run is over, with chain head %s", self.name, head)
+        return Message(RecordDict({protocol.METRICS: self._metrics()}), reply_to=message)
+
+    def answer_train(self, message: Message) -> Message:
+        content = message.content
+        orders = content.config_records[protocol.CONFIG]
+        if protocol.FROZEN in content:
+            self._frozen = dict(content.array_records[protocol.FROZEN].to_torch_state_dict())
+        model = self.task.seeded_model(int(str(orders[protocol.SEED])))
+        load_state(model, self._frozen)
+        wanted = orders.get(protocol.FROZEN_DIGEST)
+        if wanted and wanted != digest_of(split_state(model)[1]):
+            reason = "its frozen parameters are not the server's"
+            return Message(Error(protocol.NEEDS_FROZEN, reason), reply_to=message)
+        start = dict(content.array_records[protocol.ARRAYS].to_torch_state_dict())
+        state = self._trained(model, start, orders)
+        log.info(
+            "%s, round %s: sent update %s after chain head %s",
+            *(self.name, orders[protocol.ROUND], digest_of(state), orders[protocol.CHAIN_HEAD]),
+        )
+        reply = {protocol.ARRAYS: ArrayRecord(state), protocol.METRICS: self._metrics()}
+        return Message(RecordDict(reply), reply_to=message)
+
+    def _trained(self, model: nn.Module, start: State, orders: ConfigRecord) -> State:
+        number, data = int(str(orders[protocol.ROUND])), self.data
+        settings = Training.model_validate_json(str(orders[protocol.TRAINING]))
+        names = split_state(model)[0].keys()
+        load_state(model, start)
+        seed_everything(derive_seed(int(str(orders[protocol.SEED])), "train", self.name, number))
+        if size_of(data) == 0:
+            log.warning("%s has no examples to train on", self.name)
+        elif self.task.train:
+            context = TrainContext(self.name, number, settings, best_device())
+            self.task.train(model.train(), data, context)
+        else:
+            loss = self.task.loss or default_loss(str(orders[protocol.METRIC]))
+            train(model.to(best_device()), data, settings, loss, best_device())
+        # By the names from before training, which may have frozen a layer for a while.
+        trained, frozen = split_state(model)
+        return trained | {name: frozen[name] for name in frozen.keys() & names}
+
+    def _metrics(self) -> MetricRecord:
+        return MetricRecord({protocol.EXAMPLES: size_of(self.data)})

@@ -1,0 +1,43 @@
+"""The hash chain: a run's settings, then its rounds, with each round's scores hanging from it.
+
+Scores hang from their round, not from the latest link, because valuation runs beside training:
+the digests must not depend on which of the two was ahead.
+"""
+
+import hashlib
+import json
+from dataclasses import fields, is_dataclass
+from typing import Any
+
+import numpy as np
+
+from .records import EvaluationRecord, RoundRecord, RunHeader, RunRecord
+
+
+def link(previous: str, record: RunHeader | RoundRecord | EvaluationRecord) -> str:
+    return _digest([previous, record])
+
+
+def seal(run: RunRecord) -> str:
+    """One digest over the whole run, scores included."""
+    scored = [found[-1].digest for found in run.evaluations_by_round.values() if found]
+    return _digest([run.head, run.names, scored])
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=_plain).encode()).hexdigest()
+
+
+def _plain(value: Any) -> object:
+    if is_dataclass(value):
+        named = (field.name for field in fields(value) if field.name != "digest")
+        return {name: _as_stored(getattr(value, name)) for name in named}
+    if isinstance(value, np.ndarray):
+        data = b",".join(value.tolist()) if value.dtype.kind == "S" else value.tobytes()
+        return [value.shape, hashlib.sha256(data).hexdigest()]
+    raise TypeError(f"{type(value).__name__} has no place in the chain")
+
+
+def _as_stored(value: Any) -> Any:
+    """SQLite keeps no sign on a zero, and adding 0.0 drops it too."""
+    return value + 0.0 if isinstance(value, float) or getattr(value, "dtype", "") == "f8" else value

@@ -1,0 +1,152 @@
+"""What the ledger holds, as plain values. Tensors are referred to by their SHA-256."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from ...common.config import with_overrides
+from ...common.settings import Config
+
+Arrays = dict[str, np.ndarray]
+Status = Literal["accepted", "invalid", "absent"]
+
+
+@dataclass(frozen=True)
+class RunHeader:
+    """What is fixed when a run starts."""
+
+    settings: dict[str, Any]
+    metric: str
+    higher_is_better: bool
+    architecture: str  # a digest of the model's layers and shapes
+    validation: str  # a digest of the validation data
+    initial_model: str
+    frozen: str | None
+    initial_score: float
+    arrays: Arrays  # "classes": each validation example's class, where there are classes
+
+
+@dataclass(frozen=True)
+class ClientRecord:
+    name: str
+    examples: int | None = None  # the roster's count, or else the first that it declared
+    confirmed: bool = False  # whether the count is the roster's
+
+
+@dataclass(frozen=True)
+class UpdateRecord:
+    """The outcome of asking one client to train in one round."""
+
+    client: str
+    status: Status
+    reason: str | None = None
+    declared: int | None = None
+    weight: int = 0
+    tensors: str | None = None
+    arrays: Arrays | None = None  # measurements of the update, which flags are judged on
+
+
+@dataclass(frozen=True)
+class RoundRecord:
+    number: int
+    start_model: str
+    end_model: str
+    start_score: float
+    full_score: float
+    end_score: float  # differs from the full coalition's only under a feedback rule
+    updates: tuple[UpdateRecord, ...]
+    arrays: Arrays  # "start" and "full": those two models' scores by validation example
+    digest: str = ""
+
+    @property
+    def accepted(self) -> dict[str, UpdateRecord]:
+        return {update.client: update for update in self.updates if update.status == "accepted"}
+
+
+@dataclass(frozen=True)
+class EvaluationRecord:
+    """Scores of some of a round's coalitions, obtained together."""
+
+    round: int
+    mode: str
+    error_bound: float
+    coalitions: np.ndarray  # keys, as made by `coalition_keys`
+    scores: np.ndarray
+    arrays: Arrays  # "gains": each player's gain on each validation example
+    digest: str = ""
+
+
+@dataclass(frozen=True)
+class RunSummary:
+    id: int
+    name: str
+    task: str
+    started_at: str
+    finished: bool
+    pruned: bool
+    clients: int
+    rounds: int
+    planned_rounds: int
+    metric: str
+    score: float
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    id: int
+    name: str
+    finished: bool
+    pruned: bool
+    header: RunHeader
+    digest: str
+    clients: tuple[ClientRecord, ...]
+    rounds: tuple[RoundRecord, ...]
+    evaluations: tuple[EvaluationRecord, ...]
+
+    @cached_property
+    def config(self) -> Config:
+        return with_overrides(self.header.settings)
+
+    @cached_property
+    def evaluations_by_round(self) -> dict[int, list[EvaluationRecord]]:
+        found = {record.number: [] for record in self.rounds}
+        for evaluation in self.evaluations:
+            found[evaluation.round].append(evaluation)
+        return found
+
+    @property
+    def names(self) -> list[str]:
+        return [client.name for client in self.clients]
+
+    @property
+    def head(self) -> str:
+        """The digest that covers the settings and every round so far."""
+        return self.rounds[-1].digest if self.rounds else self.digest
+
+    @property
+    def latest_model(self) -> str:
+        return self.rounds[-1].end_model if self.rounds else self.header.initial_model
+
+    @property
+    def latest_score(self) -> float:
+        return self.rounds[-1].end_score if self.rounds else self.header.initial_score
+
+    def utility(self, score: Any) -> Any:
+        """Where lower is better, the part of the initial score that has been removed."""
+        return score if self.header.higher_is_better else 1 - score / self.header.initial_score
+
+
+def coalition_keys(members: np.ndarray) -> np.ndarray:
+    """Rows of members as text such as b"101": one digit a client, in the roster's order.
+
+    Text holds any number of clients. Zeros at the end are dropped, so that a key stays the same
+    when a client joins later; the empty coalition is b"".
+    """
+    digits = np.ascontiguousarray(members, dtype=np.uint8) + ord("0")
+    return np.strings.rstrip(digits.view(f"S{members.shape[1]}")[:, 0], b"0")
+
+
+def coalition_members(keys: np.ndarray, clients: int) -> np.ndarray:
+    return keys.astype(f"S{clients}").view(np.uint8).reshape(len(keys), clients) == ord("1")

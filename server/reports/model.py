@@ -1,0 +1,101 @@
+"""A report, as it is written to JSON and served by the API."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+FlagName = Literal[
+    "absent", "invalid", "no_update", "noise", "replayed", "duplicate", "inflated_count", "harmful"
+]
+
+
+class Part(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Finding(Part):
+    flag: FlagName
+    rounds: list[int]
+    sentence: str = Field(description="The evidence, in plain words")
+
+
+class ClientReport(Part):
+    name: str
+    lower: float = Field(description="IntFedSV's lower endpoint")
+    upper: float = Field(description="IntFedSV's upper endpoint")
+    midpoint: float
+    error: float | None = Field(None, description="Of an estimated midpoint: a 95% bound")
+    observed_lower: float | None = Field(None, description="Its least value in a valued round")
+    observed_upper: float | None = Field(None, description="Its greatest value in a valued round")
+    gain: float | None = Field(None, description="Its part of the valued rounds' progress")
+    gain_error: float | None = Field(
+        None, description="A 95% bound on what other validation examples would change in the gain"
+    )
+    share: float = Field(description="Its part of a payment, from 0 to 1")
+    amount: float | None = Field(None, description="Its part of the budget")
+    flags: list[FlagName] = []
+    evidence: list[Finding] = []
+    round_values: list[float] = Field([], description="Its value in each of valued_rounds")
+    round_gains: list[float] = Field([], description="Its gain in each of valued_rounds")
+    class_gains: list[float] = Field([], description="Its gain on each of classes alone")
+    nodes: list[str] = Field([], description="The clients that it owns, if it is an owner")
+    examples: int | None = None
+    examples_confirmed: bool | None = Field(
+        None, description="Whether the roster vouches for the count, or it is only declared"
+    )
+    rounds_asked: int | None = None
+    rounds_delivered: int | None = Field(None, description="Rounds with a real update")
+    epsilon: float | None = Field(None, description="Privacy spent, by its declared noise")
+    note: str | None = None
+
+
+class RoundReport(Part):
+    number: int
+    start: float | None = Field(description="The utility of the round's starting model")
+    end: float = Field(description="The utility of the model that the round made")
+    score: float | None = Field(None, description="That model's score, in the metric's own unit")
+    valued: bool
+
+
+class RunInfo(Part):
+    id: int
+    name: str
+    task: str
+    finished: bool
+    planned_rounds: int
+    metric: str
+    higher_is_better: bool
+    initial_score: float
+    final_score: float
+    chain_head: str = Field(description="The digest over the settings and all updates")
+    seal: str = Field(description="The digest over those and all scores")
+
+
+class Estimate(Part):
+    mode: Literal["screened", "sampled"]
+    coalitions: int = Field(description="How many the values rest on, in each valued round")
+    utility_error: float = Field(description="The audited 95% bound on each utility")
+    sentence: str
+
+
+class Report(Part):
+    run: RunInfo | None = Field(None, description="Null for a report on a bare table")
+    discount: float
+    threshold: float | None
+    shares_from: Literal["midpoint", "gain"]
+    budget: float | None = None
+    estimate: Estimate | None = Field(None, description="Null when the values are exact")
+    valued_rounds: list[int]
+    pending_rounds: list[int] = Field([], description="Past the threshold, but not yet evaluated")
+    clients: list[ClientReport]
+    rounds: list[RoundReport] = []
+    classes: list[int] = []
+    initial_utility: float | None = None
+    unvalued_change: float | None = Field(None, description="The progress that no gain covers")
+    notes: list[str] = []
+
+    @property
+    def status(self) -> str:
+        """For formats with no room for the notes: how far the figures can be relied on."""
+        final = not self.pending_rounds and (self.run is None or self.run.finished)
+        return ("estimated" if self.estimate else "exact") + ("" if final else " so far")

@@ -1,0 +1,124 @@
+"""The report on a stored run."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+
+from ..ledger import RoundRecord, RunRecord
+from ..ledger.chain import seal
+from .conduct import conduct_of
+from .example_gains import by_class, example_gains, sampling_error
+from .game import Game
+from .model import Estimate, Report, RoundReport, RunInfo
+from .settlement import settle, settlement_notes
+from .terms import Terms
+from .values import values_of
+
+
+def report_on_run(run: RunRecord, terms: Terms) -> Report:
+    game = Game(run)
+    wanted, fallback = game.rounds_to_value(terms.threshold)
+    utilities = game.table.utilities
+    complete = ~np.isnan(utilities).any(axis=1)
+    valued = [record for record in wanted if complete[record.number - 1]]
+    pending = [record.number for record in wanted if not complete[record.number - 1]]
+    numbers = [record.number for record in valued]
+
+    values = values_of(game.members, utilities[[number - 1 for number in numbers]], terms.discount)
+    estimate = _estimate(game, valued)
+    if estimate:  # a midpoint weighs utilities by at most 1 for, and 1 against
+        values = replace(values, error=np.full(len(game.players), 2 * estimate.utility_error))
+    initial = run.utility(run.header.initial_score)
+    conduct = {player: conduct_of(run, held) for player, held in game.holdings.items()}
+    clients = settle(game.players, values, conduct, initial if valued else 0, terms)
+
+    gains = example_gains(game, valued)
+    classes, class_gains = by_class(gains, run.header.arrays.get("classes"))
+    for index, client in enumerate(clients):
+        details = _holdings(run, client.name, game.holdings[client.name])
+        details["gain_error"] = None if gains is None else sampling_error(gains[index])
+        details["class_gains"] = class_gains[index].tolist() if classes else []
+        clients[index] = client.model_copy(update=details)
+
+    unvalued = [record for record in run.rounds if record.number not in numbers]
+    return Report(
+        run=_run_info(run),
+        discount=terms.discount,
+        threshold=terms.threshold,
+        shares_from=terms.shares,
+        budget=None if terms.budget_cents is None else terms.budget_cents / 100,
+        estimate=estimate,
+        valued_rounds=numbers,
+        pending_rounds=pending,
+        clients=clients,
+        rounds=[_round(run, record, record.number in numbers) for record in run.rounds],
+        classes=classes,
+        initial_utility=initial,
+        unvalued_change=sum(
+            run.utility(r.full_score) - run.utility(r.start_score) for r in unvalued
+        ),
+        notes=_progress_notes(run, pending) + settlement_notes(clients, fallback=fallback),
+    )
+
+
+def _estimate(game: Game, valued: Sequence[RoundRecord]) -> Estimate | None:
+    run = game.run
+    used = [found for record in valued for found in run.evaluations_by_round[record.number]]
+    if all(evaluation.mode == "exact" for evaluation in used):
+        return None
+    bound = max(evaluation.error_bound for evaluation in used)
+    error = abs(run.utility(bound) - run.utility(0.0))
+    sentence = (
+        "These values are estimates: examples whose outcome was not in doubt were skipped. "
+        f"An audit bounds each utility's error by {error:.2g}, with 95% confidence."
+    )
+    coalitions = len(game.members)
+    return Estimate(mode="screened", coalitions=coalitions, utility_error=error, sentence=sentence)
+
+
+def _holdings(run: RunRecord, player: str, held: list[str]) -> dict[str, Any]:
+    records = [client for client in run.clients if client.name in held]
+    return {
+        "nodes": [] if held == [player] else held,
+        "examples": sum(client.examples or 0 for client in records) or None,
+        "examples_confirmed": all(client.confirmed for client in records),
+    }
+
+
+def _round(run: RunRecord, record: RoundRecord, valued: bool) -> RoundReport:
+    start, end = run.utility(record.start_score), run.utility(record.end_score)
+    return RoundReport(
+        number=record.number, start=start, end=end, score=record.end_score, valued=valued
+    )
+
+
+def _run_info(run: RunRecord) -> RunInfo:
+    return RunInfo(
+        id=run.id,
+        name=run.name,
+        task=PurePath(run.config.task).name,
+        finished=run.finished,
+        planned_rounds=run.config.federation.rounds,
+        metric=run.header.metric,
+        higher_is_better=run.header.higher_is_better,
+        initial_score=run.header.initial_score,
+        final_score=run.latest_score,
+        chain_head=run.head,
+        seal=seal(run),
+    )
+
+
+def _progress_notes(run: RunRecord, pending: list[int]) -> list[str]:
+    notes = []
+    if not run.finished:
+        done, planned = len(run.rounds), run.config.federation.rounds
+        notes.append(f"The run is unfinished, at round {done} of {planned}: figures may change.")
+    if pending:
+        notes.append(
+            f"These figures are incomplete: {len(pending)} rounds pass the threshold but are not "
+            "evaluated yet. `intfedsv report --threshold` evaluates them."
+        )
+    return notes

@@ -1,0 +1,76 @@
+"""The server's side of a task: the model, the validation data and the metric."""
+
+import logging
+from collections.abc import Sequence
+
+from torch import nn
+from torch.utils.data import Dataset
+
+from ..common.config import with_overrides
+from ..common.errors import IntFedSVError
+from ..common.settings import BUILT_IN_TASKS, OWN_APP, Config
+from ..tasks.batches import size_of
+from ..tasks.loading import load_task
+from ..tasks.losses import default_loss
+from ..tasks.state import decode, load_state
+from ..tasks.task import Task
+from ..tasks.task_file import describe
+from ..tasks.trial import try_batch
+from .evaluation import Evaluator, Metric, resolve_metric
+from .fingerprints import data_digest, scores_agree
+from .ledger import Ledger, RunRecord
+
+log = logging.getLogger(__name__)
+
+
+def load_validation(task: Task, config: Config) -> tuple[nn.Module, Dataset, Metric]:
+    metric = _metric(task, config)
+    model = task.seeded_model(config.seed)
+    data = task.validation_data()
+    if size_of(data) == 0:
+        raise IntFedSVError(f"{config.task}: validation_data() has no examples")
+    try_batch(task, model, data, task.loss or (None if task.train else default_loss(metric.name)))
+    return model, data, metric
+
+
+def _metric(task: Task, config: Config) -> Metric:
+    name, lower_is_better = config.valuation.metric, config.valuation.lower_is_better
+    if name != "loss" and name in task.functions:
+        return resolve_metric(task.functions[name], higher_is_better=not lower_is_better)
+    try:
+        return resolve_metric(name, loss=task.loss)
+    except ValueError as error:
+        raise IntFedSVError(f"valuation.metric: {error} of the task file") from error
+
+
+def evaluator_for(ledger: Ledger, run: RunRecord, overrides: Sequence[str] = ()) -> Evaluator:
+    """Load a stored run's task again, and make sure that it scores as it did then."""
+    if run.pruned:
+        raise IntFedSVError(f"{run.name} was pruned: nothing more can be evaluated")
+    config = with_overrides(run.header.settings, overrides)
+    if config.task == OWN_APP:
+        raise IntFedSVError(
+            f"{run.name} came from a Flower app: give a task file with its model and "
+            "validation data, as --set task=FILE"
+        )
+    if config.task not in BUILT_IN_TASKS:
+        log.warning("Evaluating needs the task, so this runs the code in %s", config.task)
+    model, data, metric = load_validation(load_task(config), config)
+    if data_digest(data) != run.header.validation:
+        raise IntFedSVError(f"the validation data is not that of {run.name}")
+    initial = decode(ledger.tensors(run.id, run.header.initial_model))
+    frozen = decode(ledger.tensors(run.id, run.header.frozen)) if run.header.frozen else {}
+    try:
+        load_state(model, initial | frozen)
+    except RuntimeError as error:
+        raise IntFedSVError(f"the model is not that of {run.name}: {describe(error)}") from error
+    evaluator = Evaluator(model, data, metric)
+    latest = decode(ledger.tensors(run.id, run.latest_model))
+    if latest.keys() - model.state_dict().keys() or not scores_agree(
+        run.latest_score, evaluator.score(latest).score, evaluator.size
+    ):
+        raise IntFedSVError(
+            f"the last model of {run.name} does not score {run.latest_score:.4f} as the ledger "
+            "says: the model's code or the metric is not the run's, or the ledger was changed"
+        )
+    return evaluator
