@@ -84,9 +84,7 @@ def measure(directory: Path, clients: int, parameters: int, rounds: int) -> None
     median, used = statistics.median(seconds), peak_memory() - idle
     print(f"{clients} clients, a model of {size / 1e6:,.2f} MB, {rounds} rounds")
     print(f"a round: {median:.4f} s at the median, {max(seconds):.4f} s at worst")
-    print(
-        f"server's peak over idle: {used / 1e6:,.0f} MB, or {used / size:.1f} copies of the model"
-    )
+    print(f"server's peak over idle: {used / 1e6:,.0f} MB, or {used / size:.1f} models")
     if (clients, parameters) == (6, LENET_PARAMETERS) and median > TARGET:
         raise SystemExit(f"over the target of {TARGET} s a round")
 

@@ -117,8 +117,10 @@ def _sizes_only(record: ArrayRecord) -> ArrayRecord:
 
 
 def _arrays(message: Message) -> list[Array]:
-    records = message.content.array_records.values() if message.has_content() else ()
-    return [array for record in records for array in record.values()]
+    # Not `.array_records`: that view is a reference cycle, which would keep every model in memory
+    # until the garbage collector next happens to run.
+    records = message.content.values() if message.has_content() else ()
+    return [array for each in records if isinstance(each, ArrayRecord) for array in each.values()]
 
 
 def _decode(header: bytes) -> Message:

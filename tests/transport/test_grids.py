@@ -1,7 +1,9 @@
 """What a strategy can count on from either grid."""
 
+import gc
 import subprocess
 import sys
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -79,6 +81,16 @@ def test_a_newer_message_supersedes_the_older(lab, grid):
     ids = [lab.push(tag=tag) for tag in range(200)]
     assert lab.pull(ids[-1]).content["orders"]["tag"] == 199
     assert grid.pull_messages(ids) == []
+
+
+def test_models_are_freed_without_the_garbage_collector(lab, grid):
+    gc.disable()
+    lab.cleanup.callback(gc.enable)
+    tracemalloc.start()
+    lab.cleanup.callback(tracemalloc.stop)
+    for _ in range(3):
+        assert lab.ask(floats=5_000_000).has_content()
+    lab.until(lambda: tracemalloc.get_traced_memory()[0] < 10_000_000)  # half a model
 
 
 def test_send_and_receive_does_not_wait_for_a_superseded_message(lab, grid):
