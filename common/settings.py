@@ -48,7 +48,7 @@ class Federation(Section):
     clients: tuple[Name, ...] = Field(default=6, validate_default=True)  # pyright: ignore[reportAssignmentType]
     rounds: Annotated[Count, Field(le=100_000)] = 10
     examples: dict[str, Count] = {}
-    owners: dict[Name, list[str]] = {}
+    owners: dict[Name, Annotated[list[str], Field(min_length=1)]] = {}
     node_keys: dict[str, Path] = {}
     fraction: Annotated[Positive, Field(le=1)] = 1.0
     quorum: Count | None = None
@@ -59,6 +59,11 @@ class Federation(Section):
     @property
     def names(self) -> list[str]:
         return list(self.clients)
+
+    @property
+    def players(self) -> int:
+        """An owner counts once, however many clients it has."""
+        return len(self.clients) - sum(len(held) - 1 for held in self.owners.values())
 
     def quorum_of(self, asked: int) -> int:
         return min(self.quorum or math.ceil(asked / 2), asked)

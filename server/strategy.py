@@ -52,7 +52,8 @@ class IntFedSV(FedAvg):
         self.config = config or Config()
         if "task" not in self.config.model_fields_set:
             self.config = self.config.model_copy(update={"task": OWN_APP})
-        super().__init__(**{"fraction_train": self.config.federation.fraction} | fedavg)
+        fedavg.setdefault("fraction_train", self.config.federation.fraction)
+        super().__init__(**fedavg)
         self._model = model
         self._data = validation_data
         self._out = Path(out)
@@ -68,6 +69,8 @@ class IntFedSV(FedAvg):
         )
         if isinstance(metric, str) or callable(metric):
             self.config = revised(self.config, "valuation", metric=self._metric.name)
+        if self._closed:
+            choose_mode(self.config, self.config.federation.players, self._metric)
 
     def start(
         self,
@@ -169,8 +172,6 @@ class IntFedSV(FedAvg):
         names = federation.names if self._closed else [client.name for client in stored]
         self._roster = Roster(names, federation.node_keys, closed=self._closed)
         self._counts = Counts(federation.examples, stored, trusted=self._trust_counts)
-        players = len(names) - sum(len(held) - 1 for held in federation.owners.values())
-        choose_mode(self.config, players, self._recorder.evaluator)
         if not resumed:
             self.introduce(grid)
             self._recorder.begin(self._name, self._roster.names)

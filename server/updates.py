@@ -1,5 +1,7 @@
 """Turns a client's reply into an update, or says why it is none."""
 
+import io
+
 import numpy as np
 import torch
 from flwr.app import Array, RecordDict
@@ -45,16 +47,22 @@ def take_state(content: RecordDict, expected: State) -> State:
 def _tensor(name: str, array: Array, like: torch.Tensor) -> torch.Tensor:
     if len(array.data) > 2 * like.nbytes + NPY_HEADER_BYTES:
         raise RejectedUpdate(f"{name} is larger than the model's")
+    own = like.numpy()
     try:
+        # The header is checked first, since NumPy allocates whatever shape it claims.
+        stream = io.BytesIO(array.data)
+        if np.lib.format.read_magic(stream) != (1, 0):
+            raise ValueError("only record types need a later version")
+        shape, _, dtype = np.lib.format.read_array_header_1_0(stream)
+        if dtype != own.dtype:
+            raise RejectedUpdate(f"{name} has type {str(dtype)[:40]}, not {own.dtype}")
+        if shape != own.shape:
+            raise RejectedUpdate(f"{name} has shape {str(shape)[:40]}, not {own.shape}")
         values = array.numpy()  # which never unpickles
-        dtype, shape = values.dtype, values.shape
+    except RejectedUpdate:
+        raise
     except Exception as error:  # NumPy's reader raises many kinds on arbitrary bytes
         raise RejectedUpdate(f"{name} cannot be decoded") from error
-    own = like.numpy()
-    if dtype != own.dtype:
-        raise RejectedUpdate(f"{name} has type {str(dtype)[:40]}, not {own.dtype}")
-    if shape != own.shape:
-        raise RejectedUpdate(f"{name} has shape {shape}, not {own.shape}")
     # The model's own infinities, as in an attention mask, may come back unchanged.
     if not np.isfinite(values).all() and not (np.isfinite(values) | (values == own)).all():
         raise RejectedUpdate(f"{name} holds NaN or infinity")

@@ -12,7 +12,7 @@ from ..common.settings import Config
 from ..tasks.batches import State
 from ..tasks.state import decode
 from ..valuation import MAX_EXACT_CLIENTS, shapley_coefficients
-from .evaluation import Evaluator
+from .evaluation import Evaluator, Metric
 from .ledger import EvaluationRecord, Ledger, RoundRecord, RunRecord
 from .ledger.records import coalition_members
 from .reports.game import Game
@@ -22,20 +22,20 @@ log = logging.getLogger(__name__)
 AUTO_EXACT_PLAYERS = 8
 
 
-def choose_mode(config: Config, players: int, evaluator: Evaluator) -> str:
+def choose_mode(config: Config, players: int, metric: Metric) -> str:
     mode = config.valuation.mode
     if players > MAX_EXACT_CLIENTS:
         raise IntFedSVError(
             f"{players} clients have too many coalitions to evaluate them all: "
             f"the limit is {MAX_EXACT_CLIENTS}"
         )
-    if mode == "screened" and not evaluator.can_screen:
+    if mode == "screened" and not metric.of_predicted_class:
         raise IntFedSVError(
-            f"{evaluator.metric.name} is no metric of the predicted class, so it cannot be "
+            f"{metric.name} is no metric of the predicted class, so it cannot be "
             'screened: set valuation.mode = "exact"'
         )
     if mode == "auto":
-        return "screened" if players > AUTO_EXACT_PLAYERS and evaluator.can_screen else "exact"
+        return "screened" if players > AUTO_EXACT_PLAYERS and metric.of_predicted_class else "exact"
     return mode
 
 
@@ -83,7 +83,7 @@ def evaluate_missing(
         [states.get(client) for client in run.names],
         [record.accepted[client].weight if client in states else 0 for client in run.names],
         coalition_members(missing, len(run.names)),
-        mode=choose_mode(run.config, len(game.holdings), evaluator),
+        mode=choose_mode(run.config, len(game.holdings), evaluator.metric),
         seed=derive_seed(run.config.seed, "evaluate", record.number),
         contrast=None if weights is None else _summed_by_key(weights, keys, missing),
     )

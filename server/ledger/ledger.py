@@ -105,7 +105,7 @@ class Ledger:
                 run_id=run_id, number=record.number - 1
             )
             first = select(schema.runs.c.digest).filter_by(id=run_id)
-            digest = link(connection.scalar(earlier) or connection.scalar(first), record)
+            digest = link(connection.scalar(earlier) or connection.scalars(first).one(), record)
             _put_clients(connection, run_id, clients)
             _insert(connection, schema.rounds, record, run_id=run_id, digest=digest)
             for entry in record.updates:
@@ -137,7 +137,7 @@ class Ledger:
         self._database.shrink()
 
     def _find(self, connection: Connection, wanted: str | int | None) -> int:
-        ids = dict(connection.execute(select(*schema.runs.c["name", "id"])).tuples().all())
+        ids = {row.name: row.id for row in connection.execute(select(*schema.runs.c["name", "id"]))}
         if not ids:
             raise IntFedSVError(f"{self.path} holds no run yet")
         if wanted is None:
@@ -187,7 +187,7 @@ def _put_evaluation(connection: Connection, run_id: int, evaluation: EvaluationR
     if set(keys) <= set(connection.scalars(stored)):  # another process got there first
         return
     of_round = select(schema.rounds.c.digest).filter_by(run_id=run_id, number=evaluation.round)
-    digest = link(found[-1].digest if found else connection.scalar(of_round), evaluation)
+    digest = link(found[-1].digest if found else connection.scalars(of_round).one(), evaluation)
     row_id = _insert(connection, schema.evaluations, evaluation, run_id=run_id, digest=digest)
     rows = [
         {"evaluation_id": row_id, "coalition": key, "score": score}

@@ -77,7 +77,7 @@ def _read_evaluations(
     connection: Connection, run_id: int, skip: int
 ) -> tuple[EvaluationRecord, ...]:
     query = select(schema.evaluations).filter_by(run_id=run_id).order_by("id").offset(skip)
-    scored = select(*schema.scores.c["coalition", "score"]).order_by("coalition")
+    scored = select(schema.scores.c.coalition, schema.scores.c.score).order_by("coalition")
     found = []
     for row in connection.execute(query).all():
         pairs = connection.execute(scored.filter_by(evaluation_id=row.id)).all()

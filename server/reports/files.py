@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 from ...common.errors import IntFedSVError
 from ..ledger import Ledger, RunRecord
@@ -18,7 +19,7 @@ def publish(ledger: Ledger, run: RunRecord) -> None:
         write_run_file(ledger, run, f"report.{extension}", render(report).encode())
 
 
-def result_rows(report: Report) -> list[dict[str, object]]:
+def result_rows(report: Report) -> list[dict[str, Any]]:
     return [
         client.model_dump(include={"lower", "upper", "midpoint", "gain", "share"})
         | {"client": client.name, "flags": " ".join(client.flags)}

@@ -24,28 +24,33 @@ class ClientReport(Part):
     lower: float = Field(description="IntFedSV's lower endpoint")
     upper: float = Field(description="IntFedSV's upper endpoint")
     midpoint: float
-    error: float | None = Field(None, description="Of an estimated midpoint: a 95% bound")
-    observed_lower: float | None = Field(None, description="Its least value in a valued round")
-    observed_upper: float | None = Field(None, description="Its greatest value in a valued round")
-    gain: float | None = Field(None, description="Its part of the valued rounds' progress")
+    error: float | None = Field(default=None, description="Of an estimated midpoint: a 95% bound")
+    observed_lower: float | None = Field(
+        default=None, description="Its least value in a valued round"
+    )
+    observed_upper: float | None = Field(
+        default=None, description="Its greatest value in a valued round"
+    )
+    gain: float | None = Field(default=None, description="Its part of the valued rounds' progress")
     gain_error: float | None = Field(
-        None, description="A 95% bound on what other validation examples would change in the gain"
+        default=None,
+        description="A 95% bound on what other validation examples would change in the gain",
     )
     share: float = Field(description="Its part of a payment, from 0 to 1")
-    amount: float | None = Field(None, description="Its part of the budget")
+    amount: float | None = Field(default=None, description="Its part of the budget")
     flags: list[FlagName] = []
     evidence: list[Finding] = []
-    round_values: list[float] = Field([], description="Its value in each of valued_rounds")
-    round_gains: list[float] = Field([], description="Its gain in each of valued_rounds")
-    class_gains: list[float] = Field([], description="Its gain on each of classes alone")
-    nodes: list[str] = Field([], description="The clients that it owns, if it is an owner")
+    round_values: list[float] = Field(default=[], description="Its value in each of valued_rounds")
+    round_gains: list[float] = Field(default=[], description="Its gain in each of valued_rounds")
+    class_gains: list[float] = Field(default=[], description="Its gain on each of classes alone")
+    nodes: list[str] = Field(default=[], description="The clients that it owns, if it is an owner")
     examples: int | None = None
     examples_confirmed: bool | None = Field(
-        None, description="Whether the roster vouches for the count, or it is only declared"
+        default=None, description="Whether the roster vouches for the count, or it is only declared"
     )
     rounds_asked: int | None = None
-    rounds_delivered: int | None = Field(None, description="Rounds with a real update")
-    epsilon: float | None = Field(None, description="Privacy spent, by its declared noise")
+    rounds_delivered: int | None = Field(default=None, description="Rounds with a real update")
+    epsilon: float | None = Field(default=None, description="Privacy spent, by its declared noise")
     note: str | None = None
 
 
@@ -53,7 +58,9 @@ class RoundReport(Part):
     number: int
     start: float | None = Field(description="The utility of the round's starting model")
     end: float = Field(description="The utility of the model that the round made")
-    score: float | None = Field(None, description="That model's score, in the metric's own unit")
+    score: float | None = Field(
+        default=None, description="That model's score, in the metric's own unit"
+    )
     valued: bool
 
 
@@ -79,19 +86,23 @@ class Estimate(Part):
 
 
 class Report(Part):
-    run: RunInfo | None = Field(None, description="Null for a report on a bare table")
+    run: RunInfo | None = Field(default=None, description="Null for a report on a bare table")
     discount: float
     threshold: float | None
     shares_from: Literal["midpoint", "gain"]
     budget: float | None = None
-    estimate: Estimate | None = Field(None, description="Null when the values are exact")
+    estimate: Estimate | None = Field(default=None, description="Null when the values are exact")
     valued_rounds: list[int]
-    pending_rounds: list[int] = Field([], description="Past the threshold, but not yet evaluated")
+    pending_rounds: list[int] = Field(
+        default=[], description="Past the threshold, but not yet evaluated"
+    )
     clients: list[ClientReport]
     rounds: list[RoundReport] = []
     classes: list[int] = []
     initial_utility: float | None = None
-    unvalued_change: float | None = Field(None, description="The progress that no gain covers")
+    unvalued_change: float | None = Field(
+        default=None, description="The progress that no gain covers"
+    )
     notes: list[str] = []
 
     @property

@@ -22,7 +22,7 @@ def report_on_run(run: RunRecord, terms: Terms) -> Report:
     game = Game(run)
     wanted, fallback = game.rounds_to_value(terms.threshold)
     utilities = game.table.utilities
-    complete = ~np.isnan(utilities).any(axis=1)
+    complete = [not np.isnan(row).any() for row in utilities]
     valued = [record for record in wanted if complete[record.number - 1]]
     pending = [record.number for record in wanted if not complete[record.number - 1]]
     numbers = [record.number for record in valued]
