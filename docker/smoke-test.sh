@@ -34,7 +34,8 @@ federate() {
     done
 }
 
-git -C "$project" ls-files -z | tar -C "$project" --null -T - -c | tar -C "$scratch" -x
+git -C "$project" ls-files -z --cached --others --exclude-standard |
+    tar -C "$project" --null -T - -c | tar -C "$scratch" -x
 cd "$scratch"
 trap finish EXIT
 
