@@ -40,22 +40,23 @@ class Member:
         log.info("%s has %d examples", self.name, size_of(self.data))
 
     def answer_query(self, message: Message) -> Message:
-        if head := message.content.config_records[protocol.CONFIG].get(protocol.CHAIN_HEAD):
+        orders = protocol.records_of(message.content, ConfigRecord)[protocol.CONFIG]
+        if head := orders.get(protocol.CHAIN_HEAD):
             log.info("%s: the run is over, with chain head %s", self.name, head)
         return Message(RecordDict({protocol.METRICS: self._metrics()}), reply_to=message)
 
     def answer_train(self, message: Message) -> Message:
-        content = message.content
-        orders = content.config_records[protocol.CONFIG]
-        if protocol.FROZEN in content:
-            self._frozen = dict(content.array_records[protocol.FROZEN].to_torch_state_dict())
+        orders = protocol.records_of(message.content, ConfigRecord)[protocol.CONFIG]
+        arrays = protocol.records_of(message.content, ArrayRecord)
+        if protocol.FROZEN in arrays:
+            self._frozen = dict(arrays[protocol.FROZEN].to_torch_state_dict())
         model = self.task.seeded_model(int(str(orders[protocol.SEED])))
         load_state(model, self._frozen)
         wanted = orders.get(protocol.FROZEN_DIGEST)
         if wanted and wanted != digest_of(split_state(model)[1]):
             reason = "its frozen parameters are not the server's"
             return Message(Error(protocol.NEEDS_FROZEN, reason), reply_to=message)
-        start = dict(content.array_records[protocol.ARRAYS].to_torch_state_dict())
+        start = dict(arrays[protocol.ARRAYS].to_torch_state_dict())
         state = self._trained(model, start, orders)
         log.info(
             "%s, round %s: sent update %s after chain head %s",

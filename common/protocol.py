@@ -3,6 +3,11 @@
 A train message and its reply are laid out as Flower's FedAvg lays them out.
 """
 
+from collections.abc import Mapping
+from typing import TypeVar
+
+Record = TypeVar("Record")
+
 ARRAYS = "arrays"
 FROZEN = "frozen"
 CONFIG = "config"
@@ -19,3 +24,9 @@ CHAIN_HEAD = "chain-head"
 # Error codes of a client's reply, clear of Flower's own.
 NEEDS_FROZEN = 200
 TASK_FAILED = 201
+
+
+def records_of(content: Mapping[str, object], kind: type[Record]) -> dict[str, Record]:
+    """Unlike `RecordDict.array_records` and its kin, this makes no reference cycle, which would
+    keep a whole model in memory until the garbage collector runs."""
+    return {key: record for key, record in content.items() if isinstance(record, kind)}

@@ -131,7 +131,9 @@ class IntFedSV(FedAvg):
             for reply in replies:
                 client = self._exchange.sender(reply)
                 if reply.has_content():
-                    contents[client] = RecordDict(dict(reply.content.metric_records))
+                    contents[client] = RecordDict(
+                        {**protocol.records_of(reply.content, MetricRecord)}
+                    )
                 yield client, reply
 
         admitted = admit(

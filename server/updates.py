@@ -4,8 +4,9 @@ import io
 
 import numpy as np
 import torch
-from flwr.app import Array, RecordDict
+from flwr.app import Array, ArrayRecord, MetricRecord, RecordDict
 
+from ..common.protocol import records_of
 from ..common.settings import MAX_EXAMPLES
 from ..tasks.batches import State
 
@@ -17,7 +18,10 @@ class RejectedUpdate(Exception):
 
 
 def declared_count(content: RecordDict, key: str) -> int:
-    count = next((record[key] for record in content.metric_records.values() if key in record), None)
+    count = next(
+        (record[key] for record in records_of(content, MetricRecord).values() if key in record),
+        None,
+    )
     if isinstance(count, float) and count.is_integer():
         count = int(count)
     if type(count) is not int:
@@ -33,7 +37,7 @@ def declared_count(content: RecordDict, key: str) -> int:
 
 def take_state(content: RecordDict, expected: State) -> State:
     """The reply's tensors. They are taken out of it one by one, so as not to be held twice."""
-    records = list(content.array_records.values())
+    records = list(records_of(content, ArrayRecord).values())
     if len(records) != 1:
         raise RejectedUpdate(f"it holds {len(records)} array records, not one")
     arrays = records[0]
