@@ -4,7 +4,7 @@ from torch import nn
 
 
 def lenet5() -> nn.Module:
-    model = nn.Sequential(
+    return nn.Sequential(
         nn.Conv2d(1, 6, kernel_size=5, padding=2),
         nn.ReLU(),
         nn.MaxPool2d(2),
@@ -18,8 +18,3 @@ def lenet5() -> nn.Module:
         nn.ReLU(),
         nn.Linear(84, 10),
     )
-    # PyTorch's default weights are too small for ReLU, and cost a round on a plateau.
-    for layer in list(model)[:-1]:
-        if isinstance(layer, nn.Conv2d | nn.Linear):
-            nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
-    return model
