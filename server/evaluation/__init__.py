@@ -1,8 +1,8 @@
 """Scoring coalition models on the validation data. Needs neither Flower nor the ledger."""
 
 from .coalitions import evaluate_coalitions
-from .evaluator import Evaluation, Evaluator, Score
-from .metrics import Metric, resolve_metric
+from .evaluator import Evaluation, Evaluator
+from .metrics import Metric, Score, resolve_metric
 from .mixing import weighted_mean
 
 __all__ = [

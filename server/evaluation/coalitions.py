@@ -1,6 +1,6 @@
 """The library's entry point: one round's scores for all 2^n coalitions."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,8 +9,9 @@ from torch import Tensor, nn
 from torch.utils.data import Dataset
 
 from ...tasks.batches import State
-from .evaluator import Evaluator
+from .evaluator import Evaluator, check_mode
 from .metrics import Metric, resolve_metric
+from .mixing import Round
 
 MAX_CLIENTS = 20
 
@@ -39,13 +40,36 @@ def evaluate_coalitions(
         )
     if clients == 0:
         raise ValueError("states is empty: give each client's trained state_dict")
+    check_mode(mode)
+    metric = resolve_metric(metric)
+    start = _trained_part(model, states)
+    if not Round.of(start, states, weights).present.any():
+        raise ValueError("no client has both a state and a positive weight")
     masks = np.arange(2**clients)
     members = np.stack([masks >> client & 1 == 1 for client in range(clients)], axis=1)
-    sent = {name for state in states if state is not None for name in state}
-    start = {
-        name: tensor
-        for name, tensor in model.state_dict().items()
-        if name in sent and isinstance(tensor, Tensor)
-    }
-    evaluator = Evaluator(model, data, resolve_metric(metric), device)
+    evaluator = Evaluator(model, data, metric, device)
     return evaluator.evaluate(start, states, weights, members, mode=mode).scores
+
+
+def _trained_part(model: nn.Module, states: Sequence[State | None]) -> State:
+    """The tensors that some client changed. The rest is shared, and computed once for a block."""
+    given = [state for state in states if state is not None]
+    if not all(isinstance(state, Mapping) for state in given):
+        raise ValueError("each state must be a state_dict")
+    own = model.state_dict(keep_vars=True)
+    if unknown := {name for state in given for name in state} - own.keys():
+        raise ValueError(f"the model has no {min(unknown)!r}")
+    start: dict[int, tuple[str, Tensor]] = {}  # by identity, so that tied tensors count once
+    for name, tensor in own.items():
+        values = [state.get(name) for state in given]
+        if isinstance(tensor, Tensor) and not all(_is_same(tensor, value) for value in values):
+            start.setdefault(id(tensor), (name, tensor.detach()))
+    sent = {id(own[name]) for state in given for name in state}
+    for name, parameter in model.named_parameters():
+        if given and parameter.requires_grad and name in own and id(parameter) not in sent:
+            raise ValueError(f"the states lack {name!r}, which is not frozen")
+    return dict(start.values())
+
+
+def _is_same(tensor: Tensor, value: Tensor | None) -> bool:
+    return value is None or torch.equal(tensor, torch.as_tensor(value).to(tensor.device))

@@ -11,6 +11,17 @@ from torch import Tensor
 
 from ...tasks.losses import Loss, has_one_logit, loss_by_target_type, squared_error
 
+LARGEST_LOSS = float(np.finfo(np.float32).max)
+
+
+@dataclass(frozen=True)
+class Score:
+    """`per_example` is there when the score is its mean."""
+
+    score: float
+    per_example: np.ndarray | None
+    error_bound: float = 0.0
+
 
 @dataclass(frozen=True)
 class Metric:
@@ -25,6 +36,17 @@ class Metric:
     keep: Callable[[Tensor, Tensor], Tensor]
     finish: Callable[[Tensor, Tensor], Any] | None = None
     of_predicted_class: bool = False
+
+    def score(self, rows: Tensor, targets: Callable[[], Tensor]) -> Score:
+        """`targets` is called only if needed, since all of them may not fit in memory."""
+        result = rows if self.finish is None else self.finish(rows, targets().clone())
+        values = torch.as_tensor(result, dtype=torch.float64).numpy()
+        if self.name == "loss":  # a float32 loss overflows before the outputs do
+            values = np.nan_to_num(values, nan=LARGEST_LOSS, posinf=LARGEST_LOSS)
+        if values.shape[:1] != (len(rows),):
+            return Score(float(values.mean()), None)
+        per_example = values if values.ndim == 1 else values.reshape(len(rows), -1).mean(axis=1)
+        return Score(float(per_example.mean()), per_example)
 
 
 def finite_outputs(outputs: Tensor) -> Tensor:

@@ -1,26 +1,99 @@
 """Coalition models: weighted means of the clients' trained states."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import compress
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ...tasks.batches import State
 
+PIECE = 2**18  # entries mixed at a time, so that a large tensor needs no large scratch space
+
 
 @torch.no_grad()
-def mean_tensor(start: Tensor, tensors: Sequence[Tensor], fractions: Sequence[float]) -> Tensor:
+def _means(start: Tensor, tensors: Sequence[Tensor], fractions: np.ndarray) -> Tensor:
+    """start + Σ fraction · (tensor − start) for each row of `fractions`, stacked."""
     whole = not (start.is_floating_point() or start.is_complex())
-    origin = start.to(torch.float64 if whole else torch.promote_types(start.dtype, torch.float32))
-    step = torch.zeros_like(origin)
-    for tensor, fraction in zip(tensors, fractions, strict=True):
-        if fraction:
-            step.add_(tensor.to(origin) - origin, alpha=fraction)
-    if whole:
-        return (start.long() + step.round_().long()).to(start.dtype)
-    if not origin.sum().isfinite():  # a mask of infinities stays one, where inf − inf would not
-        step.masked_fill_(~origin.isfinite(), 0)
-    return step.add_(origin).to(start.dtype)
+    precise = torch.float64 if whole else torch.promote_types(start.dtype, torch.float32)
+    means = start.new_empty((len(fractions), start.numel()))
+    flat_start = start.reshape(-1)
+    shares = [
+        (tensor.reshape(-1), column.tolist())
+        for tensor, column in zip(tensors, fractions.T, strict=True)
+        if column.any()
+    ]
+    for first in range(0, start.numel(), PIECE):
+        piece = slice(first, first + PIECE)
+        origin = flat_start[piece].to(precise)
+        steps = origin.new_zeros((len(fractions), len(origin)))
+        rows = steps.unbind()
+        for tensor, column in shares:
+            update = tensor[piece].to(origin) - origin
+            # Not a matrix product: 0 × NaN would carry a broken update into other coalitions.
+            for row, fraction in zip(rows, column, strict=True):
+                if fraction:
+                    row.add_(update, alpha=fraction)
+        if whole:
+            means[:, piece] = steps.round_().long() + flat_start[piece].long()
+            continue
+        if origin.is_cuda or not origin.sum().isfinite():
+            steps.masked_fill_(~origin.isfinite(), 0)  # a mask of infinities stays one
+        means[:, piece] = steps.add_(origin)
+    return means.view(len(fractions), *start.shape)
+
+
+@dataclass(frozen=True)
+class Round:
+    """A round's starting state and what each client made of it. An absent client weighs zero."""
+
+    start: State
+    states: Sequence[State | None]
+    weights: np.ndarray
+
+    @classmethod
+    def of(cls, start: State, states: Sequence[State | None], weights: Sequence[float]) -> "Round":
+        if len(weights) != len(states):
+            raise ValueError(f"{len(states)} states need as many weights, not {len(weights)}")
+        if not all(math.isfinite(weight) and weight >= 0 for weight in weights):
+            raise ValueError("weights must be finite and not negative")
+        for client, state in enumerate(states):
+            for name, tensor in start.items() if state is not None else ():
+                if state and getattr(state.get(name), "shape", None) == tensor.shape:
+                    continue
+                raise ValueError(f"state {client} needs {name!r} of shape {tuple(tensor.shape)}")
+        present = np.array([state is not None for state in states], dtype=bool)
+        return cls(start, states, np.array([float(weight) for weight in weights]) * present)
+
+    @property
+    def present(self) -> np.ndarray:
+        return self.weights > 0
+
+    def to(self, device: torch.device) -> "Round":
+        def moved(state: State) -> State:
+            return {name: state[name].to(device) for name in self.start}
+
+        states = [state and moved(state) for state in self.states]
+        return Round(moved(self.start), states, self.weights)
+
+    def fractions(self, members: np.ndarray) -> np.ndarray:
+        """Each client's part of each coalition's weight; all zero where there is no update."""
+        weights = members * self.weights
+        totals = weights.sum(axis=1, keepdims=True)
+        return weights / np.where(totals > 0, totals, 1)
+
+    def corners(self, name: str) -> list[Tensor]:
+        """What every coalition's tensor is a mean of: the start's and each present client's."""
+        states = compress(self.states, self.present)
+        return [self.start[name], *(state[name] for state in states if state)]
+
+    def mix(self, name: str, members: np.ndarray) -> Tensor:
+        """A tensor of the coalitions in the rows of `members`, stacked on a new first axis."""
+        start, *trained = self.corners(name)
+        return _means(start, trained, self.fractions(members)[:, self.present])
 
 
 def weighted_mean(start: State, states: Sequence[State | None], weights: Sequence[float]) -> State:
@@ -28,11 +101,5 @@ def weighted_mean(start: State, states: Sequence[State | None], weights: Sequenc
 
     Integer buffers are rounded and keep their type. The result shares no memory with its inputs.
     """
-    pairs = zip(states, weights, strict=True)
-    present = [(state, float(weight)) for state, weight in pairs if state is not None and weight]
-    total = sum(weight for _, weight in present)
-    fractions = [weight / total for _, weight in present]
-    return {
-        name: mean_tensor(tensor, [state[name] for state, _ in present], fractions)
-        for name, tensor in start.items()
-    }
+    round_ = Round.of(start, states, weights)
+    return {name: round_.mix(name, round_.present[None])[0] for name in start}

@@ -1,0 +1,84 @@
+"""The model's own forward pass on a coalition's weights: the reference, and the general path."""
+
+import copy
+import inspect
+from contextlib import AbstractContextManager, nullcontext
+from types import CellType, FunctionType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from ...tasks.batches import State
+
+
+def own_tensors(model: nn.Module) -> State:
+    """Parameters and buffers by name. A tied tensor appears under each of its names."""
+    parameters = model.named_parameters(remove_duplicate=False)
+    return dict([*parameters, *model.named_buffers(remove_duplicate=False)])
+
+
+def replica(model: nn.Module, state: State, device: torch.device) -> nn.Module:
+    """A copy of the model's structure in evaluation mode, made around the tensors of `state`.
+
+    It shares its other parameters with `model`, so it costs almost no memory, and each thread can
+    have its own.
+    """
+    own = own_tensors(model)
+    chosen = {id(own[name]): tensor for name, tensor in state.items() if name in own}
+    memo: dict[int, Any] = {}
+    for tensor in own.values():
+        is_parameter = isinstance(tensor, nn.Parameter)
+        value = chosen.get(id(tensor))
+        if value is None:  # a forward pass may write to a buffer
+            value = tensor.detach().to(device, copy=not is_parameter)
+        memo[id(tensor)] = nn.Parameter(value, requires_grad=False) if is_parameter else value
+    for module in model.modules():
+        for value in vars(module).values():
+            if isinstance(value, Tensor) and not value.is_leaf:  # deepcopy refuses these
+                memo[id(value)] = value.detach().to(device)
+    twin = copy.deepcopy(model, memo)
+    _rebind_closures(twin, memo)
+    if is_opaque(model) or not state.keys() <= own.keys():
+        twin = copy.deepcopy(twin).to(device)  # loading writes, so nothing may be shared
+        twin.load_state_dict(state, strict=False)
+    return twin.eval()
+
+
+def is_opaque(model: nn.Module) -> bool:
+    """TorchScript keeps its tensors where Python cannot exchange them."""
+    return any(isinstance(module, torch.jit.ScriptModule) for module in model.modules())
+
+
+def _rebind_closures(twin: nn.Module, memo: dict[int, Any]) -> None:
+    """deepcopy keeps functions, so `self.f = lambda x: self.fc(x)` would run the original."""
+    for module in twin.modules():
+        for holder in (vars(module), module._forward_hooks, module._forward_pre_hooks):
+            for key, old in list(holder.items()):
+                if inspect.isfunction(old) and old.__closure__:
+                    contents = [cell.cell_contents for cell in old.__closure__]
+                    cells = tuple(CellType(memo.get(id(value), value)) for value in contents)
+                    new = FunctionType(old.__code__, old.__globals__, None, old.__defaults__, cells)
+                    new.__kwdefaults__ = old.__kwdefaults__
+                    holder[key] = new  # pyright: ignore[reportArgumentType]
+
+
+class LightDispatchMode(TorchDispatchMode):
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # or the first operator imports the compiler, which takes seconds
+
+
+class FullPrecision(LightDispatchMode):
+    """Convolutions without TF32, for this thread only: cuDNN's own switch is global."""
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.ops.aten.convolution.default:
+            benchmark, deterministic, use_cudnn, allow_tf32 = False, True, True, False
+            return torch._convolution(*args, benchmark, deterministic, use_cudnn, allow_tf32)
+        return func(*args, **(kwargs or {}))
+
+
+def full_precision(device: torch.device) -> AbstractContextManager:
+    return FullPrecision() if device.type == "cuda" else nullcontext()

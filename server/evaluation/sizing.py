@@ -1,0 +1,85 @@
+"""How many coalitions and examples run together: rules on shapes and the device, never timings."""
+
+from dataclasses import dataclass
+
+import torch
+
+from .program import Footprint
+
+MIB = 2**20
+REWRITE_BYTES = 128 * MIB  # a rewritten model holds up to three copies of its weights
+BLOCK_BYTES = 128 * MIB  # of mixed weights, over all the blocks under way on a CPU
+CACHE_BYTES = 5 * MIB  # a batch's largest activation, on a CPU
+STACK_BYTES = MIB // 2  # the same, for one example
+STACK_CHANNELS = 128
+LINEAR_STACK = 32  # each block repeats the clients' own products
+CUDA_STACK = 32
+STREAMED_STACK = 32  # each block reads the data again
+LOOP_ENTRIES = 2**17  # of input, in a batch for the model's own forward pass
+
+
+@dataclass(frozen=True)
+class Sizing:
+    """`cuda_bytes` is the device memory that a block may use, and None on a CPU."""
+
+    state_bytes: int
+    streamed: bool
+    cuda_bytes: int | None
+
+    @classmethod
+    def on(cls, device: torch.device, state_bytes: int, streamed: bool, halvings: int) -> "Sizing":
+        if device.type != "cuda":
+            return cls(max(1, state_bytes), streamed, None)
+        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        free = torch.cuda.mem_get_info(device)[0] + cached
+        # A power of two with a ceiling, so that the same device nearly always gives the same sizes.
+        budget = min(_power_of_two(free // 4), 4096 * MIB)
+        return cls(max(1, state_bytes), streamed, budget >> halvings)
+
+    @property
+    def rewrites(self) -> bool:
+        return self.state_bytes <= (self.cuda_bytes or 4 * REWRITE_BYTES) // 4
+
+    def width(self, example: Footprint | None) -> int:
+        """Coalitions in a block. `example` is None where the model's own forward pass runs."""
+        if self.streamed:
+            wanted = STREAMED_STACK
+        elif example is None:
+            wanted = 1
+        elif self.cuda_bytes is not None:
+            wanted = min(CUDA_STACK, self.cuda_bytes // (64 * example.total_bytes))
+        elif example.first_channels:
+            # The first convolution reads few channels, so it is fast only if it writes many.
+            wanted = _power_of_two(
+                min(
+                    16,
+                    STACK_CHANNELS // example.first_channels,
+                    STACK_BYTES // example.largest_bytes,
+                )
+            )
+        else:
+            wanted = LINEAR_STACK if example.starts_linear else 1
+        room = (self.cuda_bytes or BLOCK_BYTES) // 4
+        return max(1, min(wanted, room // self.state_bytes))
+
+    def blocks_at_once(self, width: int, cores: int) -> int:
+        """Several, so that the cores compute while the next block's weights are mixed."""
+        if self.cuda_bytes is not None:
+            return 1
+        return max(1, min(cores + 1, BLOCK_BYTES // (width * self.state_bytes)))
+
+    def batch(self, example: Footprint, width: int) -> int:
+        if self.cuda_bytes is not None:
+            return min(4096, _power_of_two(self.cuda_bytes // (width * example.total_bytes)))
+        return min(256, _power_of_two(CACHE_BYTES // (width * example.largest_bytes)))
+
+    def loop_batch(self, input_entries: int, is_text: bool) -> int:
+        entries = LOOP_ENTRIES if self.cuda_bytes is None else self.cuda_bytes // 2048
+        entries //= 16 if is_text else 1  # each token becomes a vector
+        return min(
+            256 if self.cuda_bytes is None else 4096, _power_of_two(entries // input_entries)
+        )
+
+
+def _power_of_two(limit: int) -> int:
+    return 1 << max(0, limit.bit_length() - 1)
