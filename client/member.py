@@ -15,6 +15,7 @@ from ..tasks.losses import default_loss
 from ..tasks.state import digest_of, load_state, split_state
 from ..tasks.task import Task, TrainContext, seed_everything
 from ..tasks.trial import try_batch
+from .privacy import declaration, privatised
 from .training import train
 
 log = logging.getLogger(__name__)
@@ -58,6 +59,7 @@ class Member:
             return Message(Error(protocol.NEEDS_FROZEN, reason), reply_to=message)
         start = dict(arrays[protocol.ARRAYS].to_torch_state_dict())
         state = self._trained(model, start, orders)
+        state = privatised(start, state, self._config.privacy)
         log.info(
             "%s, round %s: sent update %s after chain head %s",
             *(self.name, orders[protocol.ROUND], digest_of(state), orders[protocol.CHAIN_HEAD]),
@@ -84,4 +86,4 @@ class Member:
         return trained | {name: frozen[name] for name in frozen.keys() & names}
 
     def _metrics(self) -> MetricRecord:
-        return MetricRecord({protocol.EXAMPLES: size_of(self.data)})
+        return MetricRecord({protocol.EXAMPLES: size_of(self.data), **declaration(self._config.privacy)})

@@ -19,6 +19,9 @@ SEED = "seed"
 TRAINING = "training"
 METRIC = "metric"
 FROZEN_DIGEST = "frozen-digest"
+CLIP = "privacy-clip"
+NOISE_MULTIPLIER = "privacy-noise-multiplier"
+DELTA = "privacy-delta"
 CHAIN_HEAD = "chain-head"
 
 # Error codes of a client's reply, clear of Flower's own.

@@ -115,8 +115,28 @@ class Valuation(Section):
     threshold: NonNegative = 0.005
     metric: str = "accuracy"
     lower_is_better: bool = False
-    mode: Literal["auto", "exact", "screened"] = "auto"
+    mode: Literal["auto", "exact", "screened", "sampled"] = "auto"
+    coalitions: Annotated[Count, Field(le=100_000)] | None = None  # the sampled mode's budget
     shares: Literal["midpoint", "gain"] = "midpoint"
+
+
+class Privacy(Section):
+    """A client's own choice: it is read from the client's config, never from the server's."""
+
+    clip: Positive | None = None
+    noise_multiplier: Positive | None = None
+    delta: Annotated[Positive, Field(lt=1)] = 1e-5
+
+    @model_validator(mode="after")
+    def _both_or_neither(self) -> Self:
+        if (self.clip is None) != (self.noise_multiplier is None):
+            raise ValueError("set both clip and noise_multiplier, or neither")
+        return self
+
+
+Misbehaviour = Literal[
+    "zeros", "noise", "replay", "duplicate", "wrong-labels", "sign-flip", "inflated-count"
+]
 
 
 class Config(Section):
@@ -126,3 +146,11 @@ class Config(Section):
     federation: Federation = Federation()
     training: Training = Training()
     valuation: Valuation = Valuation()
+    privacy: Privacy = Privacy()
+    misbehaviour: dict[str, Misbehaviour] = {}  # simulated, by client
+
+    @model_validator(mode="after")
+    def _check_misbehaving_clients(self) -> Self:
+        if strangers := self.misbehaviour.keys() - set(self.federation.clients):
+            raise ValueError(f"misbehaviour: {min(strangers)!r} is not among federation.clients")
+        return self

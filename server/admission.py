@@ -10,8 +10,10 @@ from ..tasks.batches import State
 from ..tasks.state import digest_of
 from ..transport.errors import BAD_REPLY, one_line
 from .counts import Counts
-from .ledger import UpdateRecord
+from .ledger import RunRecord, UpdateRecord
+from .ledger.records import Arrays
 from .outliers import enormous_updates
+from .privacy import declared_privacy
 from .updates import RejectedUpdate, declared_count, take_state
 
 log = logging.getLogger(__name__)
@@ -26,7 +28,7 @@ class Admitted:
 
 
 def admit(
-    number: int,
+    run: RunRecord,
     asked: Sequence[str],
     replies: Iterable[tuple[str, Message]],
     *,
@@ -35,10 +37,12 @@ def admit(
     counts: Counts,
     count_key: str,
 ) -> Admitted:
+    number = len(run.rounds) + 1
     absent = dict.fromkeys(asked, "it did not answer in time")
     invalid: dict[str, str] = {}
     declared: dict[str, int] = {}
     states: dict[str, State] = {}
+    privacy: dict[str, Arrays] = {}
     for client, reply in replies:
         del absent[client]
         if reply.has_error():
@@ -46,6 +50,7 @@ def admit(
             continue
         try:
             declared[client] = declared_count(reply.content, count_key)
+            privacy[client] = declared_privacy(reply.content, run, client)
             states[client] = take_state(reply.content, start)
         except RejectedUpdate as rejection:
             invalid[client] = str(rejection)
@@ -59,7 +64,8 @@ def admit(
     def record(client: str) -> UpdateRecord:
         if client in states:
             digest = digest_of(states[client])
-            return UpdateRecord(client, "accepted", None, declared[client], weights[client], digest)
+            counted = declared[client], weights[client]
+            return UpdateRecord(client, "accepted", None, *counted, digest, privacy[client])
         status = "invalid" if client in invalid else "absent"
         reason = (absent | invalid)[client]
         log.warning("Round %d: %s is %s: %s", number, client, status, reason)

@@ -137,7 +137,7 @@ class IntFedSV(FedAvg):
                 yield client, reply
 
         admitted = admit(
-            server_round,
+            self._recorder.run,
             self._exchange.asked,
             named(),
             start=self._recorder.state,

@@ -3,8 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from ..ledger.records import RunRecord, UpdateRecord
+from ..ledger.records import RoundRecord, RunRecord, UpdateRecord
+from .game import Game
 from .model import Finding, FlagName
+from .terms import Terms
+from .values import Values
 
 
 @dataclass(frozen=True)
@@ -16,6 +19,12 @@ class Conduct:
     @property
     def paid_fraction(self) -> float:
         return (self.delivered or 0) / self.asked if self.asked else 1.0
+
+
+def assess(
+    game: Game, valued: Sequence[RoundRecord], values: Values, terms: Terms
+) -> dict[str, Conduct]:
+    return {player: conduct_of(game.run, held) for player, held in game.holdings.items()}
 
 
 def conduct_of(run: RunRecord, clients: Sequence[str]) -> Conduct:

@@ -9,10 +9,11 @@ import numpy as np
 
 from ..ledger import RoundRecord, RunRecord
 from ..ledger.chain import seal
-from .conduct import conduct_of
+from .conduct import assess
 from .example_gains import by_class, example_gains, sampling_error
 from .game import Game
 from .model import Estimate, Report, RoundReport, RunInfo
+from .privacy import epsilon_spent
 from .settlement import settle, settlement_notes
 from .terms import Terms
 from .values import values_of
@@ -32,7 +33,7 @@ def report_on_run(run: RunRecord, terms: Terms) -> Report:
     if estimate:  # a midpoint weighs utilities by at most 1 for, and 1 against
         values = replace(values, error=np.full(len(game.players), 2 * estimate.utility_error))
     initial = run.utility(run.header.initial_score)
-    conduct = {player: conduct_of(run, held) for player, held in game.holdings.items()}
+    conduct = assess(game, valued, values, terms)
     clients = settle(game.players, values, conduct, initial if valued else 0, terms)
 
     gains = example_gains(game, valued)
@@ -84,6 +85,7 @@ def _holdings(run: RunRecord, player: str, held: list[str]) -> dict[str, Any]:
     return {
         "nodes": [] if held == [player] else held,
         "examples": sum(client.examples or 0 for client in records) or None,
+        "epsilon": epsilon_spent(run, held),
         "examples_confirmed": all(client.confirmed for client in records),
     }
 
