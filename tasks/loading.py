@@ -1,13 +1,22 @@
 """Finds the task that a config names."""
 
+from functools import partial
 from pathlib import Path
 
 from ..common.settings import Config
+from .cifar10 import cifar10
 from .mnist import mnist, mnist_5k
 from .task import Task
 from .task_file import load_task_file
+from .text import AG_NEWS, IMDB, text_task
 
-BUILDERS = {"mnist-5k": mnist_5k, "mnist": mnist}
+BUILDERS = {
+    "mnist-5k": mnist_5k,
+    "mnist": mnist,
+    "cifar10": cifar10,
+    "ag-news": partial(text_task, AG_NEWS),
+    "imdb": partial(text_task, IMDB),
+}
 
 
 def load_task(config: Config) -> Task:
