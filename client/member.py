@@ -15,6 +15,7 @@ from ..tasks.losses import default_loss
 from ..tasks.state import digest_of, load_state, split_state
 from ..tasks.task import Task, TrainContext, seed_everything
 from ..tasks.trial import try_batch
+from .misbehaviour import Script
 from .privacy import declaration, privatised
 from .training import train
 
@@ -27,11 +28,12 @@ class Member:
         self.task = task
         self._config = config
         self._frozen: State = {}  # the server's, where this machine builds others
+        self._script = Script(name, config)
 
     @cached_property
     def data(self) -> Dataset:
-        seed_everything(derive_seed(self._config.seed, "data", self.name))
-        return self.task.train_data(self.name)
+        seed_everything(derive_seed(self._config.seed, "data", self._script.trains_as))
+        return self._script.labelled(self.task.train_data(self._script.trains_as), self.task)
 
     def check(self) -> None:
         """Load the data and try the model on it, before anyone is kept waiting."""
@@ -58,13 +60,16 @@ class Member:
             reason = "its frozen parameters are not the server's"
             return Message(Error(protocol.NEEDS_FROZEN, reason), reply_to=message)
         start = dict(arrays[protocol.ARRAYS].to_torch_state_dict())
-        state = self._trained(model, start, orders)
+        number = int(str(orders[protocol.ROUND]))
+        state = self._script.state(
+            model, start, number, lambda: self._trained(model, start, orders)
+        )
         state = privatised(start, state, self._config.privacy)
         log.info(
             "%s, round %s: sent update %s after chain head %s",
             *(self.name, orders[protocol.ROUND], digest_of(state), orders[protocol.CHAIN_HEAD]),
         )
-        reply = {protocol.ARRAYS: ArrayRecord(state), protocol.METRICS: self._metrics()}
+        reply = {protocol.ARRAYS: ArrayRecord(state), protocol.METRICS: self._metrics(number)}
         return Message(RecordDict(reply), reply_to=message)
 
     def _trained(self, model: nn.Module, start: State, orders: ConfigRecord) -> State:
@@ -72,11 +77,12 @@ class Member:
         settings = Training.model_validate_json(str(orders[protocol.TRAINING]))
         names = split_state(model)[0].keys()
         load_state(model, start)
-        seed_everything(derive_seed(int(str(orders[protocol.SEED])), "train", self.name, number))
+        trainer = self._script.trains_as
+        seed_everything(derive_seed(int(str(orders[protocol.SEED])), "train", trainer, number))
         if size_of(data) == 0:
             log.warning("%s has no examples to train on", self.name)
         elif self.task.train:
-            context = TrainContext(self.name, number, settings, best_device())
+            context = TrainContext(trainer, number, settings, best_device())
             self.task.train(model.train(), data, context)
         else:
             loss = self.task.loss or default_loss(str(orders[protocol.METRIC]))
@@ -85,5 +91,6 @@ class Member:
         trained, frozen = split_state(model)
         return trained | {name: frozen[name] for name in frozen.keys() & names}
 
-    def _metrics(self) -> MetricRecord:
-        return MetricRecord({protocol.EXAMPLES: size_of(self.data), **declaration(self._config.privacy)})
+    def _metrics(self, number: int = 1) -> MetricRecord:
+        count = self._script.count(size_of(self.data), number)
+        return MetricRecord({protocol.EXAMPLES: count, **declaration(self._config.privacy)})

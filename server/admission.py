@@ -10,6 +10,7 @@ from ..tasks.batches import State
 from ..tasks.state import digest_of
 from ..transport.errors import BAD_REPLY, one_line
 from .counts import Counts
+from .evidence import measure_round
 from .ledger import RunRecord, UpdateRecord
 from .ledger.records import Arrays
 from .outliers import enormous_updates
@@ -25,6 +26,7 @@ class Admitted:
 
     updates: tuple[UpdateRecord, ...]
     states: dict[str, State]
+    arrays: Arrays  # for the round's record
 
 
 def admit(
@@ -60,18 +62,20 @@ def admit(
     weights = {name: counts.weight(name, declared[name]) for name in states}
     invalid |= enormous_updates(start, states, weights, buffers)
     states = {name: state for name, state in states.items() if name not in invalid}
+    of_round, measured = measure_round(run, start, states, buffers, privacy)
 
     def record(client: str) -> UpdateRecord:
         if client in states:
             digest = digest_of(states[client])
             counted = declared[client], weights[client]
-            return UpdateRecord(client, "accepted", None, *counted, digest, privacy[client])
+            arrays = privacy[client] | measured.get(client, {})
+            return UpdateRecord(client, "accepted", None, *counted, digest, arrays)
         status = "invalid" if client in invalid else "absent"
         reason = (absent | invalid)[client]
         log.warning("Round %d: %s is %s: %s", number, client, status, reason)
         return UpdateRecord(client, status, reason, declared.get(client))
 
-    return Admitted(tuple(map(record, asked)), states)
+    return Admitted(tuple(map(record, asked)), states, of_round)
 
 
 def reason_of(reply: Message) -> str:

@@ -1,5 +1,6 @@
 """From what each client earned to its part of a payment."""
 
+from collections.abc import Mapping
 from fractions import Fraction
 
 import numpy as np
@@ -16,15 +17,18 @@ def shares_of(earned: ArrayLike) -> NDArray[np.float64]:
     return positive / positive.sum() if positive.any() else positive
 
 
-def apportion(shares: ArrayLike, cents: int) -> list[int]:
-    """Whole cents that sum to the budget: those left over go to the largest remainders."""
-    parts = [Fraction(share) for share in np.asarray(shares, dtype=np.float64).tolist()]
-    total = sum(parts)
+def apportion(shares: Mapping[str, float], cents: int) -> dict[str, int]:
+    """Whole cents that sum to the budget. Those left over go to the largest remainders, and
+    between equal ones to the first name, so that the roster's order does not matter."""
+    total = sum(map(Fraction, shares.values()))
     if total == 0:
-        return [0] * len(parts)
-    due = [part * cents / total for part in parts]
-    paid = [int(amount) for amount in due]
-    by_remainder = sorted(range(len(due)), key=lambda index: paid[index] - due[index])
-    for index in by_remainder[: cents - sum(paid)]:
-        paid[index] += 1
+        return dict.fromkeys(shares, 0)
+    due = {name: Fraction(share) * cents / total for name, share in shares.items()}
+    paid = {name: int(amount) for name, amount in due.items()}
+    # Equal shares may differ in their last bits, by the order in which they were summed.
+    by_remainder = sorted(
+        due, key=lambda name: (round(paid[name] - due[name], 6), not due[name], name)
+    )
+    for name in by_remainder[: cents - sum(paid.values())]:
+        paid[name] += 1
     return paid

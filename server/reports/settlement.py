@@ -7,9 +7,12 @@ import numpy as np
 
 from ...valuation.shares import apportion, shares_of
 from .conduct import Conduct
+from .earnings import earnings
 from .model import ClientReport
 from .terms import Terms
 from .values import Values
+
+LEFT_OUT = "It has delivered no accepted update, so it is left out of the game and gets zero."
 
 
 def settle(
@@ -20,24 +23,23 @@ def settle(
     terms: Terms,
 ) -> list[ClientReport]:
     """A line for everyone in `conduct`, in its order. One who is not a player gets zero."""
-    if terms.shares == "gain" and values.gains is not None:
-        base = values.gains.sum(axis=0)
-    else:
-        # Every player is credited with an equal part of what the model knew at the start.
-        base = values.midpoint - (initial_utility or 0) / max(len(players), 1)
-    earned = dict(zip(players, base.tolist(), strict=True))
+    earned = dict(zip(players, earnings(values, initial_utility, terms).tolist(), strict=True))
+    earned |= {name: own.earned for name, own in conduct.items() if own.earned is not None}
     shares = shares_of([earned.get(name, 0) * own.paid_fraction for name, own in conduct.items()])
-    cents = None if terms.budget_cents is None else apportion(shares, terms.budget_cents)
+    cents = None
+    if terms.budget_cents is not None:
+        cents = apportion(dict(zip(conduct, shares.tolist(), strict=True)), terms.budget_cents)
     return [
         ClientReport(
             name=name,
             **_numbers(values, players.index(name)) if name in earned else _left_out(values),
             share=shares[index],
-            amount=None if cents is None else cents[index] / 100,
+            amount=None if cents is None else cents[name] / 100,
             flags=list(dict.fromkeys(finding.flag for finding in own.findings)),
             evidence=own.findings,
             rounds_asked=own.asked,
             rounds_delivered=own.delivered,
+            note=own.note if name in earned else LEFT_OUT,
         )
         for index, (name, own) in enumerate(conduct.items())
     ]
@@ -73,5 +75,4 @@ def _numbers(values: Values, player: int) -> dict[str, Any]:
 
 def _left_out(values: Values) -> dict[str, Any]:
     zeros = np.zeros((len(values.by_round), 1))
-    note = "It has delivered no accepted update, so it is left out of the game and gets zero."
-    return _numbers(Values(np.zeros(1), np.zeros(1), zeros, zeros), 0) | {"note": note}
+    return _numbers(Values(np.zeros(1), np.zeros(1), zeros, zeros), 0)

@@ -1,0 +1,163 @@
+"""Finds the accepted updates that no training made: zeros, noise and replays."""
+
+import numpy as np
+
+from .model import FlagName
+from .observations import Observations, of_peers
+
+# Lengths of steps: in roundings of the weights, and over the model's length.
+STILL = 4
+SETTLED = 1e-4
+
+# Patterns, in standard deviations of noise.
+NO_PATTERN = 4
+CLEAR_PATTERN = 10
+STRONG_PATTERN = 30
+
+# Agreement is a mean of squared standard normal numbers where an update is noise.
+NO_AGREEMENT = 6
+NO_MEAN_AGREEMENT = 1.8
+CLEAR_AGREEMENT = 5
+SURE_DIMENSION = 200
+LEAST_DIMENSION = 8
+LEARNT = 0.1  # a rise in utility that noise does not give
+
+# Distances, as parts of the update's length.
+NEAR = 0.35
+COARSE_ROUNDING = 0.01
+CONTRAST = 10
+
+
+def unreal_updates(seen: Observations) -> dict[FlagName, np.ndarray]:
+    """Where each flag applies. An update gets at most one."""
+    measures = seen.measures
+    still = measures["step"] <= STILL * measures["resolution"]
+    judged = seen.accepted & ~_settled(measures)
+    no_update = judged & _no_update(measures, still)
+    judged &= ~still & ~no_update
+    noise = judged & _noise(seen, judged)
+    replayed = judged & ~noise & (_repeats_itself(seen) | _repeats_the_course(seen))
+    return {"no_update": no_update, "noise": noise, "replayed": replayed}
+
+
+def describe(flag: FlagName, seen: Observations, row: int, column: int) -> str:
+    """The evidence of one round, as a clause."""
+    measures = seen.measures[row, column]
+    if flag == "no_update":
+        wiped = measures["remains"] == 0 and measures["step"] > 0
+        return "every weight was zero" if wiped else "the weights came back as they were sent"
+    if flag == "noise":
+        if measures["matrices"] and measures["pattern"] < NO_PATTERN:
+            return (
+                f"its pattern scored {measures['pattern']:.1f}, where random numbers score under "
+                f"{NO_PATTERN}, and it bore no sign of learning from data"
+            )
+        return "it had no more in common with the other updates, or its own, than chance gives"
+    own, course = measures["own"], measures["course"]
+    if own["distance"] <= course["distance"] + own["rounding"] or np.isnan(course["distance"]):
+        match, source = own, "its own update of round"
+    else:
+        forward = course["which"] > 0
+        match = course
+        source = "the global step of round" if forward else "the way back to the start of round"
+    return f"it was {source} {abs(match['which']):.0f}, {closeness(match)}"
+
+
+def closeness(match: np.ndarray) -> str:
+    if match["distance"] <= match["rounding"]:
+        return "exactly but for scale and rounding"
+    return f"but for scale and a difference of {100 * match['distance']:.2g}%"
+
+
+def is_exact(match: np.ndarray) -> np.ndarray:
+    return (match["distance"] <= match["rounding"]) & (match["rounding"] < COARSE_ROUNDING)
+
+
+def is_noised_copy(seen: Observations, kind: str) -> np.ndarray:
+    """Two honest updates differ by what training makes, and a disguised copy by noise."""
+    measures = seen.measures
+    match = measures[kind]
+    return (
+        (match["distance"] < NEAR)
+        & (match["distance"] > match["rounding"])
+        & (match["residue"] < NO_PATTERN)
+        & (measures["block_pattern"] > CLEAR_PATTERN)
+        & ~seen.private
+    )
+
+
+def stands_out(match: np.ndarray) -> np.ndarray:
+    """Whether it is far nearer than is usual in this round."""
+    return CONTRAST * np.fmax(match["distance"], match["rounding"]) < of_peers(match["distance"])
+
+
+def is_layered(measures: np.ndarray) -> np.ndarray:
+    """Only in a linear model can honest training give the very same update twice."""
+    return measures["matrices"] > 1
+
+
+def _repeats_itself(seen: Observations) -> np.ndarray:
+    measures = seen.measures
+    own = measures["own"]
+    # An honest update changes as the model does, so where the model stands still it may repeat.
+    lag = measures["drift"] / np.fmax(own["distance"], own["rounding"])
+    # One example moves a linear model in one direction only.
+    unusual = stands_out(own) & (lag > CONTRAST) & (is_layered(measures) | (seen.weights > 2))
+    exact = is_exact(own) & (unusual | is_layered(measures) & (lag > CONTRAST**2))
+    return exact | is_noised_copy(seen, "own") & _residues_tell(measures)
+
+
+def _repeats_the_course(seen: Observations) -> np.ndarray:
+    measures = seen.measures
+    course, own = measures["course"], measures["own"]
+    # The global step may be mostly its own last update, which `_repeats_itself` judges.
+    lead = np.nan_to_num(own["distance"], nan=1) / np.fmax(course["distance"], course["rounding"])
+    alone = (
+        stands_out(course)
+        & (measures["dimension"] >= LEAST_DIMENSION)
+        & (seen.accepted.sum(axis=1, keepdims=True) > 2)
+    )
+    noised = is_noised_copy(seen, "course") & _residues_tell(measures) & (lead > 1)
+    return noised | (is_exact(course) | alone) & (lead > CONTRAST)
+
+
+def _residues_tell(measures: np.ndarray) -> np.ndarray:
+    """Whether honest updates differ by a pattern here: not if all are rounded coarsely, say."""
+    usual = of_peers(measures["own"]["residue"])
+    return np.where(np.isnan(usual), is_layered(measures), usual > CLEAR_PATTERN)
+
+
+def _settled(measures: np.ndarray) -> np.ndarray:
+    """Where training has converged: nobody moves any more, and this client once did."""
+    moves = measures["step"] > SETTLED
+    return ~moves.any(axis=1, keepdims=True) & np.logical_or.accumulate(moves, axis=0)
+
+
+def _no_update(measures: np.ndarray, still: np.ndarray) -> np.ndarray:
+    # Some models learn only in their buffers; then nobody moves the weights.
+    in_buffers = (measures["buffers_moved"] > 0) & ~(measures["density"] > 0).any()
+    return still & ~in_buffers | (measures["remains"] == 0) & ~still
+
+
+def _noise(seen: Observations, judged: np.ndarray) -> np.ndarray:
+    measures, run = seen.measures, seen.run
+    plain = judged & ~seen.private & (measures["pattern"] < NO_PATTERN)
+    unrelated = plain & ~(measures["agreement"] > NO_AGREEMENT)
+    usual = of_peers(np.where(judged, measures["pattern"], np.nan))
+    noise = plain & (usual > STRONG_PATTERN) | unrelated & (usual > CLEAR_PATTERN)
+
+    # Where honest updates show no pattern either, it takes many rounds to tell.
+    unrelated &= (measures["density"] > 0.9) & (measures["dimension"] >= LEAST_DIMENSION)
+    agreement = np.where(judged, measures["agreement"], np.nan)
+    learnt = run.utility(run.latest_score) - run.utility(run.header.initial_score) > LEARNT
+    others = of_peers(agreement)
+    for column in np.flatnonzero(unrelated.sum(axis=0) >= 3):
+        rows = np.flatnonzero(unrelated[:, column])
+        own, theirs = (table[rows, column] for table in (agreement, others))
+        own, theirs = own[~np.isnan(own)], theirs[~np.isnan(theirs)]
+        lasting = len(rows) >= 0.8 * judged[rows[0] :, column].sum()
+        telling = len(theirs) and theirs.mean() > CLEAR_AGREEMENT
+        vain = not learnt and measures["dimension"][rows[0], column] >= SURE_DIMENSION
+        if lasting and len(own) and own.mean() < NO_MEAN_AGREEMENT and (telling or vain):
+            noise[rows, column] = True
+    return noise
