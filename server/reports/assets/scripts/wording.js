@@ -1,0 +1,50 @@
+// Numbers and flags in words.
+
+function formatter(decimals, options = {}) {
+  const digits = { minimumFractionDigits: decimals, maximumFractionDigits: decimals };
+  const { format } = new Intl.NumberFormat("en", {
+    signDisplay: "negative",
+    ...digits,
+    ...options,
+  });
+  return (value) => format(value).replace("-", "−");
+}
+
+const decimal = formatter(4);
+const brief = formatter(3);
+const money = formatter(2);
+const whole = formatter(0);
+const percent = formatter(1, { style: "percent" });
+
+const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
+const span = (lower, upper) => `${decimal(lower)} to ${decimal(upper)}`;
+const within = (value, error) => decimal(value) + (error === null ? "" : ` ± ${decimal(error)}`);
+const capitalised = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+const total = (values) => values.reduce((sum, value) => sum + value, 0);
+
+function shortened(text, length) {
+  const letters = [...text];
+  return letters.length > length ? `${letters.slice(0, length - 1).join("")}…` : text;
+}
+
+// 1, 2, 3, 5 becomes "1–3, 5".
+function ranges(numbers) {
+  const runs = [];
+  for (const number of numbers) {
+    if (runs.at(-1)?.last === number - 1) runs.at(-1).last = number;
+    else runs.push({ first: number, last: number });
+  }
+  return runs.map(({ first, last }) => (first === last ? first : `${first}–${last}`)).join(", ");
+}
+
+const UNPAID = "Those rounds earn nothing.";
+const FLAGS = {
+  absent: { label: "absent", effect: UNPAID },
+  invalid: { label: "rejected", effect: UNPAID },
+  no_update: { label: "no update", effect: UNPAID },
+  noise: { label: "noise", effect: UNPAID },
+  replayed: { label: "replayed", effect: UNPAID },
+  duplicate: { label: "duplicate", effect: "The group splits what one of them would earn." },
+  inflated_count: { label: "inflated count", effect: "Its weight is held at its first count." },
+  harmful: { label: "harmful", effect: "Its share is zero." },
+};
