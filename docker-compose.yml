@@ -1,4 +1,5 @@
-# Six clients and a server, each holding only its own key. The reports go to ./runs.
+# Six clients and a server, each holding only its own key. The reports go to ./runs, and are
+# served on http://127.0.0.1:8000 until you stop compose.
 
 x-intfedsv: &intfedsv
   image: intfedsv
@@ -47,7 +48,7 @@ services:
     command: server federation.toml --certs /certs --listen 0.0.0.0:9092
     environment:
       INTFEDSV_RESUME_UNFINISHED: ${RESUME:-yes}
-    depends_on:
+    depends_on: &after-setup
       setup: { condition: service_completed_successfully }
     networks: [federation]
     restart: on-failure:5
@@ -60,8 +61,17 @@ services:
   client-5: { <<: *client, volumes: [*config, "client-5:/certs:ro"] }
   client-6: { <<: *client, volumes: [*config, "client-6:/certs:ro"] }
 
+  reports:
+    <<: *intfedsv
+    command: serve runs --published-on-loopback ${PORT:-8000}
+    depends_on: *after-setup
+    networks: [reports]
+    ports: ["127.0.0.1:${PORT:-8000}:8000"]
+    volumes: ["./runs:/work/runs"]
+
 networks:
-  federation:
+  federation: { internal: true } # no way out, to the reports or anywhere else
+  reports:
 
 volumes:
   authority:

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from ..common.errors import IntFedSVError
-from . import certs, federate, query
+from . import audit, certs, compare, federate, query, scaffold, serve
 from .terminal import show_logs
 
 app = typer.Typer(
@@ -21,6 +21,7 @@ app = typer.Typer(
 )
 for command in (
     *(federate.run, query.report, query.utilities, query.value, query.runs),
+    *(serve.serve, compare.compare, audit.verify, audit.prune, scaffold.init),
     *(federate.server, federate.client),
 ):
     app.command()(command)

@@ -4,7 +4,7 @@ import itertools
 import textwrap
 from collections.abc import Callable
 
-from ..server.reports.model import ClientReport, Report
+from ..server.reports.model import ClientReport, Report, Rule
 from .terminal import print_table, printable
 
 
@@ -16,6 +16,7 @@ def print_report(report: Report) -> None:
     rows = ([cell(client) for cell in columns.values()] for client in clients)
     print_table(list(columns), rows, text={"client", "flags"})
     remarks = [report.estimate.sentence] if report.estimate else []
+    remarks += _rule_notes(report.rule) if report.rule else []
     for client in clients:
         remarks += [f"{client.name}, {found.flag}: {found.sentence}" for found in client.evidence]
         remarks += [f"{client.name}: {client.note}"] if client.note else []
@@ -65,6 +66,17 @@ def _ranges(numbers: list[int]) -> str:
     groups = itertools.groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])
     spans = [[number for _, number in group] for _, group in groups]
     return ", ".join(f"{s[0]}–{s[-1]}" if len(s) > 1 else str(s[0]) for s in spans) or "none"
+
+
+def _rule_notes(rule: Rule) -> list[str]:
+    notes = ["Training slots went by value."] if rule.selection == "by-value" else []
+    if rule.aggregation == "by-value":
+        whom = "; ".join(f"{name} in {_ranges(rounds)}" for name, rounds in rule.left_out.items())
+        notes.append(
+            f"Aggregating by value added {rule.added:z.4f} beside the gains. "
+            f"It left out {whom or 'nobody'}."
+        )
+    return notes
 
 
 def _count_notes(clients: list[ClientReport]) -> list[str]:

@@ -51,6 +51,8 @@ class Federation(Section):
     owners: dict[Name, Annotated[list[str], Field(min_length=1)]] = {}
     node_keys: dict[str, Path] = {}
     fraction: Annotated[Positive, Field(le=1)] = 1.0
+    selection: Literal["random", "by-value"] = "random"
+    aggregation: Literal["mean", "by-value"] = "mean"
     quorum: Count | None = None
     deadline: Positive = 3600.0
     grace: NonNegative = 120.0
@@ -64,6 +66,10 @@ class Federation(Section):
     def players(self) -> int:
         """An owner counts once, however many clients it has."""
         return len(self.clients) - sum(len(held) - 1 for held in self.owners.values())
+
+    @property
+    def steered(self) -> bool:
+        return "by-value" in (self.selection, self.aggregation)
 
     def quorum_of(self, asked: int) -> int:
         return min(self.quorum or math.ceil(asked / 2), asked)
@@ -118,6 +124,7 @@ class Valuation(Section):
     mode: Literal["auto", "exact", "screened", "sampled"] = "auto"
     coalitions: Annotated[Count, Field(le=100_000)] | None = None  # the sampled mode's budget
     shares: Literal["midpoint", "gain"] = "midpoint"
+    cluster: str | None = None  # a Dask scheduler's address
 
 
 class Privacy(Section):

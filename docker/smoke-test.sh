@@ -5,6 +5,7 @@ set -euo pipefail
 project=$(cd "$(dirname "$0")/.." && pwd)
 scratch=$(mktemp -d)
 export COMPOSE_PROJECT_NAME=intfedsv-smoke-$$
+export PORT=${PORT:-18000}
 clients=(client-{1..6})
 
 finish() {
@@ -24,6 +25,8 @@ check() {
 }
 
 inspect() { docker inspect --format "$2" "$(docker compose ps --all --quiet "$1")"; }
+not() { ! "$@"; }
+reaches() { inside "$1" "python -c \"import socket; socket.create_connection(('$2', 8000), 3)\""; }
 exit_code() { docker wait "$(docker compose ps --all --quiet "$1")"; }
 inside() { docker compose run --rm --no-deps -T --entrypoint sh "$1" -c "$2" 2>/dev/null; }
 
@@ -49,6 +52,11 @@ for file in report.json report.csv report.html model.safetensors ledger.sqlite; 
 done
 check "the report has six clients" test "$(grep -c '^client-' runs/report.csv)" = 6
 check "the report is final" grep -q '"finished": true' runs/report.json
+check "the page outlives the federation" curl -fsS -o /dev/null --noproxy '*' "http://127.0.0.1:$PORT/"
+check "it is published on loopback only" test "$(docker compose port reports 8000)" = "127.0.0.1:$PORT"
+page=$(inspect reports '{{range .NetworkSettings.Networks}}{{.IPAddress}}{{end}}')
+check "its own network reaches it" reaches reports "$page"
+check "a client cannot reach it" not reaches client-1 "$page"
 
 cp runs/report.csv first.csv
 federate

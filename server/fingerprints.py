@@ -12,10 +12,12 @@ from torch.utils.data import Dataset
 from ..common.config import flattened
 from ..common.settings import BUILT_IN_TASKS, Config
 from ..tasks.batches import fetch, map_tensors, size_of
+from .evaluation import Evaluator
 
 # Where things lie and how long to wait have no bearing on what was learnt.
 FREE_TO_CHANGE = re.compile(
-    r"data\.(dir|glove)|federation\.(deadline|grace|patience|quorum|(node_keys|examples)\..*)"
+    r"data\.(dir|glove)|valuation\.cluster"
+    r"|federation\.(deadline|grace|patience|quorum|(node_keys|examples)\..*)"
 )
 
 
@@ -56,7 +58,10 @@ def _binding(config: Config) -> dict[str, Any]:
     return {key: value for key, value in settings.items() if not FREE_TO_CHANGE.fullmatch(key)}
 
 
-def scores_agree(stored: float, measured: float, examples: int, error_bound: float = 0) -> bool:
-    """Whether rounding explains the difference: on other hardware it may tip a near tie or two."""
-    ties = min(max(2 / examples, 2e-4), 2e-3)
-    return math.isclose(stored, measured, rel_tol=1e-4, abs_tol=ties + error_bound)
+def scores_agree(stored: float, measured: float, evaluator: Evaluator, bound: float = 0) -> bool:
+    """Whether float32 rounding, which differs between machines, explains the difference."""
+    metric = evaluator.metric
+    # Rounding may tip the odd example whose top two logits nearly tie.
+    ties = max(1.5 / evaluator.size, 2e-4) if metric.of_predicted_class else 0
+    floor = 1e-4 if metric.higher_is_better else 0
+    return math.isclose(stored, measured, rel_tol=1e-4, abs_tol=max(ties, floor) + bound)

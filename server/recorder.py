@@ -19,11 +19,13 @@ from ..common.settings import Config
 from ..tasks.batches import State
 from ..tasks.state import decode, digest_of, encode, load_state, split_state
 from .admission import Admitted
-from .evaluation import Evaluator, Metric, Score, weighted_mean
+from .evaluation import Metric, Score, weighted_mean
+from .feedback import kept_mean, steer
 from .fingerprints import architecture_digest, changed_settings, data_digest, scores_agree
 from .ledger import ClientRecord, Ledger, RoundRecord, RunHeader, RunRecord
 from .reports.files import publish, write_run_file
 from .reports.game import Game
+from .validation import make_evaluator
 from .valuer import require_finite, value_stored_round
 
 log = logging.getLogger(__name__)
@@ -64,7 +66,7 @@ class Recorder:
         self._data = data
         self._valuing = ThreadPoolExecutor(1, thread_name_prefix="valuation")
         self._backlog: list[Future[None]] = []
-        self.evaluator = Evaluator(model, data, metric)
+        self.evaluator = make_evaluator(config, config.valuation.cluster, model, data, metric)
         self.run: RunRecord
         self.state: State
         self.frozen: State
@@ -113,7 +115,7 @@ class Recorder:
         self.run = self._ledger.run(self._ledger.begin_run(name, header, clients, tensors))
 
     def record(self, admitted: Admitted, clients: Sequence[ClientRecord]) -> RoundRecord:
-        """Store the round, and move on to the full coalition's model."""
+        """Store the round, and move on to the model that it made."""
         self._raise_what_valuation_raised()
         weights = [update.weight for update in admitted.updates if update.status == "accepted"]
         state, score = self.state, self._score
@@ -129,11 +131,23 @@ class Recorder:
             full_score=score.score,
             end_score=score.score,
             updates=admitted.updates,
-            arrays=_by_example(start=self._score, full=score),
+            arrays=_by_example(start=self._score, full=score) | admitted.arrays,
         )
+        evaluation = None
+        if weights and self._config.federation.steered:
+            run = replace(self.run, clients=tuple(clients), rounds=(*self.run.rounds, record))
+            steering = steer(run, self.evaluator, self.state, admitted.states)
+            evaluation = steering.evaluation
+            if steering.left_out.any():
+                state = kept_mean(run, record, steering.left_out, self.state, admitted.states)
+                score = self.evaluator.score(state)
+            arrays = record.arrays | {"gains": steering.gains, "left_out": steering.left_out}
+            record = replace(
+                record, end_model=digest_of(state), end_score=score.score, arrays=arrays
+            )
         self.state, self._score = state, score
         tensors = map(encode, [*admitted.states.values(), state])
-        self._ledger.add_round(self.run.id, record, clients, tensors)
+        self._ledger.add_round(self.run.id, record, clients, tensors, evaluation)
         admitted.states.clear()  # valuation reads them from the ledger
         self.run = self._ledger.run(self.run.id)
         self._value_in_background([record])
@@ -173,7 +187,7 @@ class Recorder:
                 load_state(self._model, self.frozen)
             self.state = decode(self._ledger.tensors(run.id, run.latest_model))
             self._score = self.evaluator.score(self.state)
-            if not scores_agree(run.latest_score, self._score.score, self.evaluator.size):
+            if not scores_agree(run.latest_score, self._score.score, self.evaluator):
                 differences.append("the model or the metric computes another score")
         if differences:
             raise IntFedSVError(
@@ -188,8 +202,10 @@ class Recorder:
 
     def _value(self, numbers: set[int]) -> None:
         game = Game(self._ledger.run(self.run.id))
-        for record in game.rounds_to_value(self._config.valuation.threshold)[0]:
-            if record.number in numbers and not game.is_evaluated(record):
+        valued = game.rounds_to_value(self._config.valuation.threshold)[0]
+        due = [record for record in valued if record.number in numbers]
+        for record in due:
+            if record is due[-1] or not game.is_evaluated(record):
                 value_stored_round(self._ledger, self.evaluator, game, record)
                 publish(self._ledger, self._ledger.run(self.run.id))
 

@@ -43,6 +43,18 @@ def _metric(task: Task, config: Config) -> Metric:
         raise IntFedSVError(f"valuation.metric: {error} of the task file") from error
 
 
+def make_evaluator(
+    config: Config, cluster: str | None, model: nn.Module, data: Dataset, metric: Metric
+) -> Evaluator:
+    if cluster is None:
+        return Evaluator(model, data, metric)
+    try:
+        from .cluster import ClusterEvaluator
+    except ModuleNotFoundError as error:
+        raise IntFedSVError("valuation.cluster needs Dask: install the extra `cluster`") from error
+    return ClusterEvaluator(config, cluster, model, data, metric)
+
+
 def evaluator_for(ledger: Ledger, run: RunRecord, overrides: Sequence[str] = ()) -> Evaluator:
     """Load a stored run's task again, and make sure that it scores as it did then."""
     if run.pruned:
@@ -64,10 +76,12 @@ def evaluator_for(ledger: Ledger, run: RunRecord, overrides: Sequence[str] = ())
         load_state(model, initial | frozen)
     except RuntimeError as error:
         raise IntFedSVError(f"the model is not that of {run.name}: {describe(error)}") from error
-    evaluator = Evaluator(model, data, metric)
+    # The ledger's own cluster is never dialled: it may be someone else's ledger.
+    cluster = with_overrides({}, overrides).valuation.cluster
+    evaluator = make_evaluator(config, cluster, model, data, metric)
     latest = decode(ledger.tensors(run.id, run.latest_model))
     if latest.keys() - model.state_dict().keys() or not scores_agree(
-        run.latest_score, evaluator.score(latest).score, evaluator.size
+        run.latest_score, evaluator.score(latest).score, evaluator
     ):
         raise IntFedSVError(
             f"the last model of {run.name} does not score {run.latest_score:.4f} as the ledger "

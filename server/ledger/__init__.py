@@ -1,5 +1,6 @@
 """The SQLite file that holds runs: their settings, updates and scores."""
 
+from .database import NoLedgerYet
 from .ledger import Ledger
 from .records import (
     ClientRecord,
@@ -15,6 +16,7 @@ __all__ = [
     "ClientRecord",
     "EvaluationRecord",
     "Ledger",
+    "NoLedgerYet",
     "RoundRecord",
     "RunHeader",
     "RunRecord",

@@ -31,6 +31,10 @@ _FAILURES = {
 }
 
 
+class NoLedgerYet(IntFedSVError):
+    """There is no file, or a server is still making its tables."""
+
+
 class Database:
     def __init__(self, path: Path, *, create: bool) -> None:
         self.path = path
@@ -39,7 +43,7 @@ class Database:
         if create:
             self._hold_open()
         elif not path.is_file():
-            raise IntFedSVError(f"there is no ledger at {path}: `intfedsv run` makes one")
+            raise NoLedgerYet(f"there is no ledger at {path}: `intfedsv run` makes one")
         self._reach_current_format(create)
 
     @contextmanager
@@ -121,7 +125,8 @@ class Database:
         if found == FORMAT:
             return
         if found is None and (tables or not create):
-            raise IntFedSVError(f"{self.path} holds no runs of IntFedSV")
+            kind = IntFedSVError if tables else NoLedgerYet
+            raise kind(f"{self.path} holds no runs of IntFedSV")
         if found and not any(file.name.startswith(f"{found}_") for file in _migration_files()):
             raise IntFedSVError(
                 f"{self.path} has format {found!r}, from a newer IntFedSV: upgrade to read it"

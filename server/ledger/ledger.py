@@ -45,7 +45,10 @@ class Ledger:
         with self._database.reading() as connection:
             run_id = self._find(connection, wanted)
             known = self._last_read
-            run = read_run(connection, run_id, known if known and known.id == run_id else None)
+            try:
+                run = read_run(connection, run_id, known if known and known.id == run_id else None)
+            except (LookupError, TypeError, ValueError) as error:
+                raise IntFedSVError(f"{self.path} is damaged in run {run_id}: {error}") from error
         self._last_read = run
         return run
 

@@ -49,13 +49,19 @@ def read_run(connection: Connection, run_id: int, known: RunRecord | None) -> Ru
     if known and known.digest != row.digest:  # the file was replaced
         known = None
     rounds, evaluations = (known.rounds, known.evaluations) if known else ((), ())
+    rounds += _read_rounds(connection, run_id, clients, after=len(rounds))
+    evaluations += _read_evaluations(connection, run_id, skip=len(evaluations))
+    numbers = {record.number for record in rounds}
+    expected = {*range(1, len(rounds) + 1), *(evaluation.round for evaluation in evaluations)}
+    if missing := expected - numbers:
+        raise LookupError(f"round {min(missing)} is missing")
     return _record(
         RunRecord,
         row,
         header=_record(RunHeader, row),
         clients=clients,
-        rounds=rounds + _read_rounds(connection, run_id, clients, after=len(rounds)),
-        evaluations=evaluations + _read_evaluations(connection, run_id, skip=len(evaluations)),
+        rounds=rounds,
+        evaluations=evaluations,
     )
 
 
@@ -81,6 +87,8 @@ def _read_evaluations(
     found = []
     for row in connection.execute(query).all():
         pairs = connection.execute(scored.filter_by(evaluation_id=row.id)).all()
+        if not pairs:
+            raise LookupError(f"the scores of round {row.round} are missing")
         keys = np.array([key for key, _ in pairs], dtype=np.bytes_)
         scores = np.array([score for _, score in pairs], dtype=np.float64)
         found.append(_record(EvaluationRecord, row, coalitions=keys, scores=scores))

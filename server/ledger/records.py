@@ -57,7 +57,9 @@ class RoundRecord:
     full_score: float
     end_score: float  # differs from the full coalition's only under a feedback rule
     updates: tuple[UpdateRecord, ...]
-    arrays: Arrays  # "start" and "full": those two models' scores by validation example
+    # "start" and "full": those two models' scores by validation example. Under a feedback rule
+    # also "gains" and "left_out", by client.
+    arrays: Arrays
     digest: str = ""
 
     @property

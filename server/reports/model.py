@@ -85,6 +85,13 @@ class Estimate(Part):
     sentence: str
 
 
+class Rule(Part):
+    aggregation: Literal["mean", "by-value"]
+    selection: Literal["random", "by-value"]
+    added: float = Field(description="The utility that its models added over the full coalitions'")
+    left_out: dict[str, list[int]] = Field(description="By client, the rounds it was left out of")
+
+
 class Report(Part):
     run: RunInfo | None = Field(default=None, description="Null for a report on a bare table")
     discount: float
@@ -92,6 +99,7 @@ class Report(Part):
     shares_from: Literal["midpoint", "gain"]
     budget: float | None = None
     estimate: Estimate | None = Field(default=None, description="Null when the values are exact")
+    rule: Rule | None = Field(default=None, description="How values steered the training")
     valued_rounds: list[int]
     pending_rounds: list[int] = Field(
         default=[], description="Past the threshold, but not yet evaluated"

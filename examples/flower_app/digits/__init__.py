@@ -1,0 +1,1 @@
+"""An ordinary Flower app. Only server_app.py knows of IntFedSV."""
