@@ -67,7 +67,7 @@ function drawChart(section, labels, datasets, { axis, scales, title }) {
 function drawRows(section, names, datasets) {
   const box = find(`${section} .chart`);
   box.style.height = `${Math.min(names.length * ROW_HEIGHT, TALLEST_CHART) + 76}px`;
-  const callback = (index) => shortened(names[index], box.clientWidth < 420 ? 14 : 22);
+  const callback = (index) => shortened(names[index], box.clientWidth < 420 ? 17 : 24);
   const scales = {
     x: { grid: zeroLine(), border: { display: false }, ticks: { maxRotation: 0 } },
     y: {

@@ -53,7 +53,7 @@ function drawByRound(report) {
   choice.onchange = redraw;
   const key = showIf("#by-round select", hasGains(report)) ? choice.value : "round_values";
   find("#by-round .explanation").textContent =
-    `${ROUND_FIGURES[key]} The deeper the colour, the more.`;
+    `${ROUND_FIGURES[key]} The stronger the colour, the more.`;
   drawHeatmap("#by-round", report, { key, noun: "Round", columns: report.valued_rounds }, redraw);
 }
 

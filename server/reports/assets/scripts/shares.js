@@ -60,7 +60,8 @@ function findingsOf({ name, evidence, note }) {
 
 function drawFlags(report) {
   const all = report.clients.flatMap(findingsOf);
-  if (!showIf("#flags", all.length)) return;
+  const started = hasValues(report) || report.rounds.length > 0;
+  if (!showIf("#flags", started && all.length)) return;
   const shown = folded("#flags", all, "findings", () => drawFlags(report), FOLDED_FINDINGS);
   fill(find("#flags ul"), shown);
 }

@@ -1,20 +1,17 @@
 // Numbers and flags in words.
 
-function formatter(decimals, options = {}) {
-  const digits = { minimumFractionDigits: decimals, maximumFractionDigits: decimals };
-  const { format } = new Intl.NumberFormat("en", {
-    signDisplay: "negative",
-    ...digits,
-    ...options,
-  });
-  return (value) => format(value).replace("-", "−");
+function formatter(decimals) {
+  const options = { minimumFractionDigits: decimals, signDisplay: "negative" };
+  const { format } = new Intl.NumberFormat("en", { ...options, maximumFractionDigits: decimals });
+  // toFixed rounds the binary value, as the terminal's report does.
+  return (value) => format(value.toFixed(decimals)).replace("-", "−");
 }
 
 const decimal = formatter(4);
 const brief = formatter(3);
 const money = formatter(2);
 const whole = formatter(0);
-const percent = formatter(1, { style: "percent" });
+const percent = (part) => `${(part * 100).toFixed(1)}%`;
 
 const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
 const span = (lower, upper) => `${decimal(lower)} to ${decimal(upper)}`;

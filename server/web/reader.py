@@ -1,0 +1,66 @@
+"""Follows a ledger that may not exist yet, may be growing, and may be replaced."""
+
+import threading
+from functools import lru_cache, partial
+from pathlib import Path
+
+from ...common.errors import IntFedSVError
+from ..ledger import Ledger, NoLedgerYet, RunRecord, RunSummary
+from ..reports.game import Game
+from ..reports.run_report import report_on_run
+
+KEPT_RUNS = 4
+KEPT_REPORTS = 8
+
+
+class NoSuchRun(IntFedSVError):
+    pass
+
+
+class Snapshot:
+    """A run as it stood at one moment. Pages ask the same of it every few seconds."""
+
+    def __init__(self, run: RunRecord) -> None:
+        self.run = run
+        self.game = Game(run)
+        self.report = lru_cache(KEPT_REPORTS)(partial(report_on_run, run))
+
+
+class _Follower:
+    def __init__(self, location: Path, run_id: int, started_at: str) -> None:
+        """`started_at` tells the run from one with its id in a ledger that was made anew."""
+        self._ledger = Ledger(location)  # while it is kept, it reads only what is new
+        self._run_id = run_id
+        self._snapshot: Snapshot | None = None
+
+    def snapshot(self) -> Snapshot:
+        run = self._ledger.run(self._run_id)
+        if self._snapshot is None or _progress(self._snapshot.run) != _progress(run):
+            self._snapshot = Snapshot(run)
+        return self._snapshot
+
+
+class Reader:
+    def __init__(self, location: Path) -> None:
+        self._location = location
+        self._follower = lru_cache(KEPT_RUNS)(partial(_Follower, location))
+        self._lock = threading.Lock()
+
+    def runs(self) -> list[RunSummary]:
+        try:
+            with Ledger(self._location) as ledger:
+                return ledger.runs()
+        except NoLedgerYet:
+            return []
+
+    def snapshot(self, run_id: int | None = None) -> Snapshot:
+        """Of the run with this id, or else of the latest."""
+        found = [run for run in self.runs() if run_id in (None, run.id)]
+        if not found:
+            raise NoSuchRun("there is no such run yet: /api/runs lists those that there are")
+        with self._lock:
+            return self._follower(found[-1].id, found[-1].started_at).snapshot()
+
+
+def _progress(run: RunRecord) -> tuple[object, ...]:
+    return run.head, len(run.evaluations), run.clients, run.finished
