@@ -25,7 +25,8 @@ const dots = (label, data, fillColour, rest) =>
   series("line", label, data, fillColour, { showLine: false, pointRadius: 4, ...rest });
 const errorBars = (label, pairs) => {
   const spans = pairs.map(([value, error]) => (error ? [value - error, value + error] : null));
-  return spans.some(Boolean) && bars(label, spans, colour("ink"), 2);
+  const inLegend = { pointStyle: "line", borderWidth: 1 };
+  return spans.some(Boolean) && { ...bars(label, spans, colour("ink"), 2), ...inLegend };
 };
 
 function tooltipLine({ dataset, raw }) {

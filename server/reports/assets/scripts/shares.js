@@ -24,16 +24,16 @@ function shareColumns(report) {
   const detail = (title, cell) => ({ title, cell, className: "figure wide-only" });
   return [
     { title: "Client", cell: (client) => clientButton(report, client) },
-    { title: "Share", cell: (client) => shareBar(client.share, largest) },
+    { title: "Share", cell: (client) => shareBar(client.share, largest), className: "roomy" },
     some("amount") && { title: "Amount", cell: ({ amount }) => money(amount), className: "figure" },
-    detail("IntFedSV interval", ({ lower, upper }) => span(lower, upper)),
-    detail("Midpoint", ({ midpoint, error }) => within(midpoint, error)),
-    some("gain") && detail("Gain", (client) => within(client.gain, client.gain_error)),
-    some("epsilon") && detail("Privacy ε", ({ epsilon }) => epsilon !== null && money(epsilon)),
     report.clients.some(({ flags }) => flags.length) && {
       title: "Flags",
       cell: ({ flags }) => element("div", { className: "badges" }, flags.map(flagBadge)),
     },
+    detail("IntFedSV interval", ({ lower, upper }) => span(lower, upper)),
+    detail("Midpoint", ({ midpoint, error }) => within(midpoint, error)),
+    some("gain") && detail("Gain", (client) => within(client.gain, client.gain_error)),
+    some("epsilon") && detail("Privacy ε", ({ epsilon }) => epsilon !== null && money(epsilon)),
   ].filter(Boolean);
 }
 

@@ -57,7 +57,7 @@ function drawTiles(report) {
     rounds.length > 0 &&
       fact("Valued rounds", `${valued.length} of ${rounds.length}`, which && shortened(which, 60)),
     report.run &&
-      fact("Flagged clients", `${flagged.length} of ${clients.length}`, shortened(names, 60)),
+      fact("Flagged clients", `${flagged.length} of ${clients.length}`, shortened(names, 40)),
     budget !== null && fact("Budget", money(budget), `paid to ${counted(paid.length, "client")}`),
   );
 }
@@ -71,9 +71,9 @@ function drawFooter({ run, discount, threshold, estimate }) {
       (run?.higher_is_better === false
         ? `: here, the part of the initial ${run.metric} removed.`
         : "."),
-    estimate &&
-      `The estimates rest on ${counted(estimate.coalitions, "coalition")} a round, whose utilities ` +
-        `are within ${decimal(estimate.utility_error)}.`,
+    estimate && `The estimates rest on ${counted(estimate.coalitions, "coalition")} a round.`,
+    estimate?.utility_error &&
+      `Their utilities are within ${estimate.utility_error.toPrecision(2)}.`,
   ];
   find("#terms-used").textContent = sentences.filter(Boolean).join(" ");
   if (!showIf("#digests", run)) return;
