@@ -25,7 +25,7 @@ def read_labelled_texts(
     path: Path, columns: tuple[str, ...], labels: range
 ) -> tuple[list[str], np.ndarray]:
     """Texts, and their labels counted from 0. `columns` is the order where no header gives one."""
-    names = {str(label): index for index, label in enumerate(labels)}
+    numbers = list(map(float, labels))
     texts, found = [], []
     header = list(columns)
     for line, row in _rows(path):
@@ -42,13 +42,14 @@ def read_labelled_texts(
             )
         cells = dict(zip(header, row, strict=False))
         label = cells.get("label", "").strip()
-        if (index := names.get(re.sub(r"[.,]0{1,2}$", "", label))) is None:
+        try:
+            found.append(numbers.index(float(label.replace(",", "."))))
+        except ValueError as error:
             raise IntFedSVError(
                 f"{path}, line {line}: the label must be a whole number from {labels[0]} to "
                 f"{labels[-1]}, not {label[:40]!r}; the columns are {', '.join(header)}"
-            )
+            ) from error
         texts.append(" ".join(cells.get(column, "") for column in columns if column != "label"))
-        found.append(index)
     if not texts:
         raise IntFedSVError(f"{path} has no examples: give it rows of {', '.join(columns)}")
     return texts, np.array(found, dtype=np.int64)

@@ -39,7 +39,7 @@ def glove(tmp_path):
         'text,label\n"Dull, slow",0\nFine,1\n',
         '\ufeffText,Label\r\n"Dull, slow",0\r\n\r\n,\r\nFine,1',
         "\nlabel;text\n0;Dull, slow\n1,0;Fine\n",
-        ',text,label\n0,"Dull, slow",0\n1,Fine,1.0\n',
+        ',text,label\n0,"Dull, slow",0\n1,Fine,1E+00\n',
         '"Dull, slow", 0\nFine, 1\n',
     ],
 )
