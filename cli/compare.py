@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
@@ -12,7 +12,7 @@ from . import options
 from .terminal import print_table, printable
 
 if TYPE_CHECKING:
-    from ..server.comparison.model import Comparison, Intervals
+    from ..server.comparison.model import Comparison, Intervals, Method
 
 
 class Format(StrEnum):
@@ -54,7 +54,7 @@ def compare(
         from ..server.comparison.plot import check_plot_path
 
         check_plot_path(plot)
-    given = {"discounts": discounts, "thresholds": thresholds}
+    given: dict[str, Any] = {"discounts": discounts, "thresholds": thresholds}
     given |= {"tmr_decay": tmr_decay, "tmr_cutoff": tmr_cutoff}
     choices = Choices(discount, threshold, **{k: v for k, v in given.items() if v is not None})
     with Ledger(folder) as ledger:
@@ -78,7 +78,7 @@ def _print_comparison(comparison: "Comparison") -> None:
         + f"Discount {own.discount:g}, threshold {own.threshold:g}.\n"
     )
     rows = [
-        [client, *(_value(m.values[i], m.normalised and m.normalised[i]) for m in methods)]
+        [client, *(_value(method, i) for method in methods)]
         for i, client in enumerate(comparison.clients)
     ]
     rows.append([""] * len(rows[0]))
@@ -104,8 +104,9 @@ def _print_sweep(setting: str, steps: Sequence["Intervals"], clients: Sequence[s
     print_table([setting, *(f"{getattr(step, setting):g}" for step in steps)], rows, text={setting})
 
 
-def _value(value: float, normalised: float | None) -> str:
-    return f"{value:z.4f} " + f"({_figure(normalised, 'z.1%')})".rjust(8)
+def _value(method: "Method", client: int) -> str:
+    normalised = method.normalised[client] if method.normalised else None
+    return f"{method.values[client]:z.4f} " + f"({_figure(normalised, 'z.1%')})".rjust(8)
 
 
 def _figure(value: float | None, style: str) -> str:

@@ -34,4 +34,4 @@ def _fit(known: Floats, seen: Floats, factor: Floats, ridge: float) -> Floats:
     rank = factor.shape[1]
     outer = (factor[:, :, None] * factor[:, None, :]).reshape(len(factor), rank * rank)
     grams = (seen @ outer).reshape(len(seen), rank, rank) + ridge * np.eye(rank)
-    return np.linalg.solve(grams, (known @ factor)[:, :, None])[:, :, 0]
+    return np.linalg.solve(grams, (known @ factor)[:, :, None])[:, :, 0].astype(np.float64)

@@ -1,5 +1,7 @@
 """A comparison, as it is written to JSON. Lists of numbers follow the order of `clients`."""
 
+from typing import Any
+
 from pydantic import Field
 
 from ..reports.formats import csv_text
@@ -66,7 +68,7 @@ class Comparison(Part):
                 rows += self._rows(dict(step) | shared | {"status": self._status(self.methods[0])})
         return csv_text(CSV_COLUMNS, rows)
 
-    def _rows(self, cells: dict[str, object]) -> list[list[object]]:
+    def _rows(self, cells: dict[str, Any]) -> list[list[object]]:
         columns = [(cells | {"client": self.clients}).get(name) for name in CSV_COLUMNS]
         return [
             [column[index] if isinstance(column, list) else column for column in columns]

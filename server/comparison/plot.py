@@ -15,8 +15,6 @@ PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 MAX_LABEL_LENGTH = 24
 # Okabe and Ito's colours, and a shape each, so that no reader depends on colour.
 STYLES = (("#000000", "o"), ("#0072b2", "s"), ("#d55e00", "^"), ("#009e73", "D"), ("#cc79a7", "v"))
-# Names are users' text: a dollar sign in one must not start a formula.
-SETTINGS = {"text.parse_math": False, "text.usetex": False, "font.size": 9}
 
 
 def check_plot_path(path: Path) -> None:
@@ -29,7 +27,8 @@ def check_plot_path(path: Path) -> None:
 def save_plot(comparisons: Mapping[str, Comparison], path: Path) -> None:
     """A row of three panels for each comparison, under its title."""
     check_plot_path(path)
-    with rc_context(SETTINGS):
+    # Names are users' text: a dollar sign in one must not start a formula.
+    with rc_context({"text.parse_math": False, "text.usetex": False, "font.size": 9}):
         clients = max(len(comparison.clients) for comparison in comparisons.values())
         size = (min(max(12, 1.4 * clients), 40), 3.3 * len(comparisons))
         figure = Figure(figsize=size, layout="constrained")
