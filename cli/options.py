@@ -34,6 +34,9 @@ WhichRun = Annotated[str | None, Option("--run", help="A run's id or name. Defau
 OutputFormat = Annotated[Format, Option("--format", case_sensitive=False)]
 Discount = Annotated[float | None, Option(help="λ, from 0 to 1.")]
 Threshold = Annotated[float | None, Option(help="τ: the least change that has a round valued.")]
+Coalitions = Annotated[
+    int | None, Option(metavar="N", help="Estimate from N sampled coalitions in each valued round.")
+]
 Budget = Annotated[str | None, Option(metavar="AMOUNT", help="An amount to split by the shares.")]
 SharesFrom = Annotated[
     str | None, Option("--shares", metavar="[midpoint|gain]", help="What shares are based on.")

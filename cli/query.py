@@ -13,7 +13,7 @@ from .terminal import print_table
 
 if TYPE_CHECKING:
     from ..server.ledger import Ledger, RunRecord
-    from ..server.reports import Report
+    from ..server.reports import Report, Terms
 
 
 def report(
@@ -24,9 +24,10 @@ def report(
     threshold: options.Threshold = None,
     budget: options.Budget = None,
     shares: options.SharesFrom = None,
+    coalitions: options.Coalitions = None,
     overrides: options.TaskOverrides = None,
 ) -> None:
-    """Show what each client contributed. A lower threshold evaluates the missing rounds."""
+    """Show what each client contributed. A lower threshold or more coalitions evaluate the rest."""
     from ..server.ledger import Ledger
     from ..server.reports.run_report import report_on_run
     from ..server.reports.terms import Terms
@@ -34,9 +35,9 @@ def report(
     with Ledger(folder) as ledger:
         record = ledger.run(run)
         changes = {"discount": discount, "threshold": threshold, "shares": shares}
-        terms = Terms.of(record.config, budget=budget, **changes)
-        if threshold is not None:
-            record = _evaluated(ledger, record, terms.threshold, overrides)
+        terms = Terms.of(record.config, budget=budget, coalitions=coalitions, **changes)
+        if threshold is not None or coalitions is not None:
+            record = _evaluated(ledger, record, terms, overrides)
     show(report_on_run(record, terms), output)
 
 
@@ -44,6 +45,7 @@ def utilities(
     folder: options.Folder = options.RUNS,
     run: options.WhichRun = None,
     threshold: options.Threshold = None,
+    coalitions: options.Coalitions = None,
     overrides: options.TaskOverrides = None,
 ) -> None:
     """Print the coalitions' utilities, round by round, as CSV."""
@@ -54,10 +56,10 @@ def utilities(
 
     with Ledger(folder) as ledger:
         record = ledger.run(run)
-        if threshold is not None:
-            terms = Terms.of(record.config, threshold=threshold)
-            record = _evaluated(ledger, record, terms.threshold, overrides)
-    write_table(Game(record).table, sys.stdout)
+        terms = Terms.of(record.config, threshold=threshold, coalitions=coalitions)
+        if threshold is not None or coalitions is not None:
+            record = _evaluated(ledger, record, terms, overrides)
+    write_table(Game(record, terms.coalitions).table, sys.stdout)
 
 
 def value(
@@ -121,19 +123,24 @@ def show(report: "Report", output: Format) -> None:
 
 
 def _evaluated(
-    ledger: "Ledger", run: "RunRecord", threshold: float, overrides: list[str] | None
+    ledger: "Ledger", run: "RunRecord", terms: "Terms", overrides: list[str] | None
 ) -> "RunRecord":
     """The run with every round past the threshold evaluated. Only if some lack is code loaded."""
     from ..server.reports.game import Game
 
-    game = Game(run)
-    missing = [r for r in game.rounds_to_value(threshold)[0] if not game.is_evaluated(r)]
+    game = Game(run, terms.coalitions)
+    missing = [r for r in game.rounds_to_value(terms.threshold)[0] if not game.is_evaluated(r)]
     if not missing:
         return run
+    from ..common.config import with_overrides
+    from ..common.settings import BUILT_IN_TASKS
     from ..server.validation import evaluator_for
     from ..server.valuer import value_stored_round
+    from ..tasks.task_file import located_errors
 
     evaluator = evaluator_for(ledger, run, overrides or ())
-    for record in missing:
-        value_stored_round(ledger, evaluator, game, record)
+    task = with_overrides(run.header.settings, overrides or ()).task
+    with located_errors(None if task in BUILT_IN_TASKS else Path(task)):
+        for record in missing:
+            value_stored_round(ledger, evaluator, game, record)
     return ledger.run(run.id)

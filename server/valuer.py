@@ -11,11 +11,12 @@ from ..common.seeds import derive_seed
 from ..common.settings import Config
 from ..tasks.batches import State
 from ..tasks.state import decode
-from ..valuation import MAX_EXACT_CLIENTS, shapley_coefficients
+from ..valuation import gain_coefficients, shapley_coefficients
 from .evaluation import Evaluator, Metric
 from .ledger import EvaluationRecord, Ledger, RoundRecord, RunRecord
 from .ledger.records import coalition_members
 from .reports.game import Game
+from .reports.sampling import AUTO_UNSAMPLED_PLAYERS, budget_of, require_enough
 
 log = logging.getLogger(__name__)
 
@@ -23,20 +24,31 @@ AUTO_EXACT_PLAYERS = 8
 
 
 def choose_mode(config: Config, players: int, metric: Metric) -> str:
+    """Before any training: refuse what cannot be done, or say how rounds will be valued."""
+    budget = budget_of(config, players)
+    require_enough(budget, players)
+    mode = "sampled" if budget < 2**players else _scoring(config, players, metric)
+    cost = {
+        "exact": f"all {budget:,} coalitions, each a pass over the validation data",
+        "screened": f"all {budget:,} coalitions, each on the examples in doubt, for an estimate",
+        "sampled": f"{budget:,} of the 2^{players} coalitions, each a pass over the validation "
+        "data, for an estimate",
+    }
+    log.info("Valuation of %d clients is %s. A valued round scores %s", players, mode, cost[mode])
+    return mode
+
+
+def _scoring(config: Config, players: int, metric: Metric) -> str:
+    """How each coalition is scored when they all are."""
     mode = config.valuation.mode
-    if players > MAX_EXACT_CLIENTS:
-        raise IntFedSVError(
-            f"{players} clients have too many coalitions to evaluate them all: "
-            f"the limit is {MAX_EXACT_CLIENTS}"
-        )
     if mode == "screened" and not metric.of_predicted_class:
         raise IntFedSVError(
             f"{metric.name} is no metric of the predicted class, so it cannot be "
             'screened: set valuation.mode = "exact"'
         )
-    if mode == "auto":
-        return "screened" if players > AUTO_EXACT_PLAYERS and metric.of_predicted_class else "exact"
-    return mode
+    if mode == "auto" and AUTO_EXACT_PLAYERS < players <= AUTO_UNSAMPLED_PLAYERS:
+        return "screened" if metric.of_predicted_class else "exact"
+    return "screened" if mode == "screened" else "exact"
 
 
 def require_finite(scores: float | np.ndarray, evaluator: Evaluator) -> None:
@@ -77,31 +89,38 @@ def evaluate_missing(
         return None
     began = time.perf_counter()
     # A gain is linear in the scores, so the same weights give it example by example.
-    weights = None if run.evaluations_by_round[record.number] else _gain_weights(game)
+    weights = None if run.evaluations_by_round[record.number] else _gain_weights(game, record)
     result = evaluator.evaluate(
         start,
         [states.get(client) for client in run.names],
         [record.accepted[client].weight if client in states else 0 for client in run.names],
         coalition_members(missing, len(run.names)),
-        mode=choose_mode(run.config, len(game.holdings), evaluator.metric),
+        mode="exact"
+        if game.is_sampled
+        else _scoring(run.config, len(game.holdings), evaluator.metric),
         seed=derive_seed(run.config.seed, "evaluate", record.number),
         contrast=None if weights is None else _summed_by_key(weights, keys, missing),
     )
     require_finite(result.scores, evaluator)
     arrays = {} if result.contrasted is None else {"gains": result.contrasted}
+    mode = "sampled" if game.is_sampled else result.mode
     log.info(
         "Round %d valued: %d coalitions, %s, in %.1f s",
-        *(record.number, len(missing), result.mode, time.perf_counter() - began),
+        *(record.number, len(missing), mode, time.perf_counter() - began),
     )
     return EvaluationRecord(
-        record.number, result.mode, float(result.error_bound), missing, result.scores, arrays
+        record.number, mode, float(result.error_bound), missing, result.scores, arrays
     )
 
 
-def _gain_weights(game: Game) -> np.ndarray:
+def _gain_weights(game: Game, record: RoundRecord) -> np.ndarray:
     """One row for each player on the roster, whether it has delivered yet or not."""
     weights = np.zeros((len(game.holdings), len(game.members)))
-    weights[np.isin(list(game.holdings), game.players)] = shapley_coefficients(len(game.players))
+    weights[np.isin(list(game.holdings), game.players)] = (
+        gain_coefficients(game.members, game.weights(record))
+        if game.is_sampled
+        else shapley_coefficients(len(game.players))
+    )
     return weights
 
 

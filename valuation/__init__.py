@@ -1,17 +1,30 @@
 """The mathematics of valuing clients. It sees only games, never a model or a framework."""
 
 from .coalitions import MAX_EXACT_CLIENTS, all_coalitions
+from .design import least_budget, sample_coalitions
 from .rounds import ValuedRounds, passes_threshold, valued_rounds
+from .sampled import (
+    IntervalEstimate,
+    estimate_interval_shapley,
+    estimate_rounds,
+    gain_coefficients,
+)
 from .stp import semi_tensor_product, shapley_matrices, structure_matrix, swap_matrix
 from .values import IntervalValue, interval_shapley, shapley, shapley_coefficients
 
 __all__ = [
     "MAX_EXACT_CLIENTS",
+    "IntervalEstimate",
     "IntervalValue",
     "ValuedRounds",
     "all_coalitions",
+    "estimate_interval_shapley",
+    "estimate_rounds",
+    "gain_coefficients",
     "interval_shapley",
+    "least_budget",
     "passes_threshold",
+    "sample_coalitions",
     "semi_tensor_product",
     "shapley",
     "shapley_coefficients",

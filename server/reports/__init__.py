@@ -13,17 +13,20 @@ def load_report(
     discount: float | None = None,
     threshold: float | None = None,
     budget: float | str | None = None,
+    coalitions: int | None = None,
 ) -> Report:
     """The report on a stored run, by default the latest, at its own discount and threshold.
 
-    It evaluates nothing: rounds that a lower threshold would need are listed as pending.
+    It evaluates nothing: rounds that a lower threshold or more coalitions need are pending.
     """
     from ..ledger import Ledger  # a report on a bare table needs no SQLAlchemy
     from .run_report import report_on_run
 
     with Ledger(location) as ledger:
         record = ledger.run(run)
-    terms = Terms.of(record.config, discount=discount, threshold=threshold, budget=budget)
+    terms = Terms.of(
+        record.config, discount=discount, threshold=threshold, budget=budget, coalitions=coalitions
+    )
     return report_on_run(record, terms)
 
 

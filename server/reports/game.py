@@ -5,15 +5,20 @@ from functools import cached_property
 import numpy as np
 
 from ...valuation import all_coalitions, passes_threshold, valued_rounds
+from ...valuation.strata import by_mask
 from ..ledger import RoundRecord, RunRecord
 from ..ledger.records import coalition_keys
+from .sampling import budget_of, require_enough, sample_of
 from .tables import RoundTable
 
 
 class Game:
-    """A player is an owner of clients, or a client on its own."""
+    """A player is an owner of clients, or a client on its own.
 
-    def __init__(self, run: RunRecord) -> None:
+    `coalitions` is a budget of sampled coalitions, to use in place of what the run's settings say.
+    """
+
+    def __init__(self, run: RunRecord, coalitions: int | None = None) -> None:
         self.run = run
         owners = run.config.federation.owners
         owner_of = {client: owner for owner, clients in owners.items() for client in clients}
@@ -22,12 +27,33 @@ class Game:
             self.holdings.setdefault(owner_of.get(client, client), []).append(client)
         delivered = {client for record in run.rounds for client in record.accepted}
         self.players = [name for name, held in self.holdings.items() if delivered & set(held)]
+        self._budget = budget_of(run.config, len(self.holdings), coalitions)
+        if coalitions is not None:
+            require_enough(self._budget, len(self.holdings))
         self._keys: dict[frozenset[str], np.ndarray] = {}
 
     @cached_property
     def members(self) -> np.ndarray:
         """The coalitions of players that the values rest on, the empty first and the full last."""
-        return all_coalitions(len(self.players))
+        if not self.players:
+            return np.zeros((1, 0), dtype=bool)
+        if self._budget == 2 ** len(self.holdings):
+            return all_coalitions(len(self.players))
+        playing = np.isin(list(self.holdings), self.players)
+        first_weights = np.zeros(len(self.holdings))
+        first_weights[playing] = self.weights(self.run.rounds[0])
+        members = sample_of(self.run.config, first_weights, self._budget)[:, playing]
+        return members[by_mask(members)]
+
+    @property
+    def is_sampled(self) -> bool:
+        return len(self.members) < 2 ** len(self.players)
+
+    def weights(self, record: RoundRecord) -> np.ndarray:
+        """Each player's weight in this round's coalitions, which is 0 if it delivered nothing."""
+        weight = {client: update.weight for client, update in record.accepted.items()}
+        held = (self.holdings[player] for player in self.players)
+        return np.array([sum(weight.get(c, 0) for c in clients) for clients in held], dtype=float)
 
     def keys(self, record: RoundRecord) -> np.ndarray:
         """Where the ledger keeps each coalition: under those of its clients who delivered."""

@@ -10,17 +10,19 @@ import numpy as np
 from ..ledger import RoundRecord, RunRecord
 from ..ledger.chain import seal
 from .conduct import assess
-from .example_gains import by_class, example_gains, sampling_error
+from .example_gains import by_class, example_gains, gain_errors
 from .game import Game
 from .model import Estimate, Report, RoundReport, RunInfo
 from .privacy import epsilon_spent
+from .rule import rule_of
+from .sampling import sampled_estimate
 from .settlement import settle, settlement_notes
 from .terms import Terms
 from .values import values_of
 
 
 def report_on_run(run: RunRecord, terms: Terms) -> Report:
-    game = Game(run)
+    game = Game(run, terms.coalitions)
     wanted, fallback = game.rounds_to_value(terms.threshold)
     utilities = game.table.utilities
     complete = [not np.isnan(row).any() for row in utilities]
@@ -28,19 +30,22 @@ def report_on_run(run: RunRecord, terms: Terms) -> Report:
     pending = [record.number for record in wanted if not complete[record.number - 1]]
     numbers = [record.number for record in valued]
 
-    values = values_of(game.members, utilities[[number - 1 for number in numbers]], terms.discount)
+    rows, weights = [number - 1 for number in numbers], np.array(list(map(game.weights, valued)))
+    values = values_of(game.members, utilities[rows], terms.discount, weights)
     estimate = _estimate(game, valued)
     if estimate:  # a midpoint weighs utilities by at most 1 for, and 1 against
-        values = replace(values, error=np.full(len(game.players), 2 * estimate.utility_error))
+        sampled = np.zeros(len(game.players)) if values.error is None else values.error
+        values = replace(values, error=sampled + 2 * estimate.utility_error)
     initial = run.utility(run.header.initial_score)
     conduct = assess(game, valued, values, terms)
     clients = settle(game.players, values, conduct, initial if valued else 0, terms)
 
-    gains = example_gains(game, valued)
+    gains = example_gains(game, valued, values)
     classes, class_gains = by_class(gains, run.header.arrays.get("classes"))
+    errors = gain_errors(game, gains, values)
     for index, client in enumerate(clients):
         details = _holdings(run, client.name, game.holdings[client.name])
-        details["gain_error"] = None if gains is None else sampling_error(gains[index])
+        details["gain_error"] = errors[index]
         details["class_gains"] = class_gains[index].tolist() if classes else []
         clients[index] = client.model_copy(update=details)
 
@@ -52,6 +57,7 @@ def report_on_run(run: RunRecord, terms: Terms) -> Report:
         shares_from=terms.shares,
         budget=None if terms.budget_cents is None else terms.budget_cents / 100,
         estimate=estimate,
+        rule=rule_of(run) if run.config.federation.steered else None,
         valued_rounds=numbers,
         pending_rounds=pending,
         clients=clients,
@@ -61,17 +67,20 @@ def report_on_run(run: RunRecord, terms: Terms) -> Report:
         unvalued_change=sum(
             run.utility(r.full_score) - run.utility(r.start_score) for r in unvalued
         ),
-        notes=_progress_notes(run, pending) + settlement_notes(clients, fallback=fallback),
+        notes=_progress_notes(run, pending)
+        + (settlement_notes(clients, fallback=fallback) if valued or run.finished else []),
     )
 
 
 def _estimate(game: Game, valued: Sequence[RoundRecord]) -> Estimate | None:
     run = game.run
     used = [found for record in valued for found in run.evaluations_by_round[record.number]]
-    if all(evaluation.mode == "exact" for evaluation in used):
-        return None
-    bound = max(evaluation.error_bound for evaluation in used)
+    bound = max((evaluation.error_bound for evaluation in used), default=0.0)
     error = abs(run.utility(bound) - run.utility(0.0))
+    if valued and game.is_sampled:
+        return sampled_estimate(game.members, error)
+    if all(evaluation.mode != "screened" for evaluation in used):
+        return None
     sentence = (
         "These values are estimates: examples whose outcome was not in doubt were skipped. "
         f"An audit bounds each utility's error by {error:.2g}, with 95% confidence."
@@ -121,6 +130,6 @@ def _progress_notes(run: RunRecord, pending: list[int]) -> list[str]:
     if pending:
         notes.append(
             f"These figures are incomplete: {len(pending)} rounds pass the threshold but are not "
-            "evaluated yet. `intfedsv report --threshold` evaluates them."
+            "evaluated yet. `intfedsv report` with --threshold or --coalitions evaluates them."
         )
     return notes

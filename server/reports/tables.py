@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...common.errors import IntFedSVError
-from ...valuation import MAX_EXACT_CLIENTS
+from ...valuation import MAX_EXACT_CLIENTS, least_budget
 from .table_names import ClientNames, coalition_cell, escape_name, quoted, spreadsheet_text
 from .table_rows import ROUND_COLUMNS, Numbers, TableRows, round_number
 
@@ -20,6 +20,7 @@ __all__ = ["IntervalTable", "RoundTable", "read_table", "spreadsheet_text", "wri
 
 # Of coalitions × rounds, and of coalitions × clients: a small file can imply a huge array.
 MAX_ENTRIES = 1 << 25
+MAX_SAMPLED_PART = 0.75  # a table with more of the coalitions has likelier lost the others
 
 
 @dataclass(frozen=True)
@@ -27,8 +28,8 @@ class RoundTable:
     """The utilities (rounds, k) of the coalitions `members` (k, n); NaN where not evaluated.
 
     A table that was read has its coalitions in the order of their bit masks, the empty one first
-    and the full one last. They are all 2^n, unless there are too many clients for that or no round
-    lists more than those two.
+    and the full one last. They are all 2^n, unless they are a sample or no round lists more than
+    those two.
     """
 
     clients: tuple[str, ...]
@@ -97,7 +98,7 @@ class _Listing:
 
     def check(self) -> None:
         """Refuse a coalition that a round repeats or lacks."""
-        k, n = self.members.shape
+        k = len(self.members)
         counts = np.bincount(
             self.round_of_row * k + self.column_of_row, minlength=len(self.rounds) * k
         ).reshape(-1, k)
@@ -113,13 +114,31 @@ class _Listing:
         needed = np.repeat(evaluated[:, None], k, axis=1)
         needed[:, 0] = counts[:, 0].any()
         needed[:, -1] = True
-        if evaluated.any() and n <= MAX_EXACT_CLIENTS and k < 1 << n:
-            masks = self.members @ (1 << np.arange(n))
-            unlisted = masks[np.argmax(np.diff(masks) > 1)] + 1
-            raise self._missing(np.argmax(evaluated), (unlisted >> np.arange(n)) & 1)
+        if evaluated.any() and (unlisted := self._unlisted()) is not None:
+            raise self._missing(np.argmax(evaluated), unlisted)
         if (missing := needed & (counts == 0)).any():
             index, column = np.unravel_index(np.argmax(missing), missing.shape)
             raise self._missing(index, self.members[column])
+
+    def _unlisted(self) -> NDArray | None:
+        """A coalition that no round has, unless the table is whole or a sample."""
+        (k, n), sizes = self.members.shape, self.members.sum(axis=1)
+        if self.by_round and least_budget(n) <= k <= MAX_SAMPLED_PART * 2**n:
+            alone = np.eye(n, dtype=bool)
+            lacking = [
+                *alone[~self.members[sizes == 1].any(axis=0)],
+                *~alone[self.members[sizes == n - 1].all(axis=0)],
+            ]
+            return lacking[0] if lacking else None
+        if n > MAX_EXACT_CLIENTS:
+            raise self.error(
+                f"{k:,} coalitions are too few for {n} clients; a sample has {least_budget(n):,} "
+                "or more, so add rows or check the names"
+            )
+        if k == 1 << n:
+            return None
+        masks = self.members @ (1 << np.arange(n))
+        return ((masks[np.argmax(np.diff(masks) > 1)] + 1) >> np.arange(n)) & 1
 
     def _read(self, rows: TableRows) -> tuple[NDArray, NDArray, NDArray, NDArray[np.float64]]:
         """Each row's line, round, coalition (numbered as met) and utility or pair of them."""

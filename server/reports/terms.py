@@ -17,13 +17,15 @@ class Terms:
     threshold: float
     shares: Literal["midpoint", "gain"]
     budget_cents: int | None
+    coalitions: int | None = None  # a budget to sample, in place of the run's own
 
     @classmethod
     def of(cls, config: Config, *, budget: float | str | None = None, **changes: object) -> Self:
         """The config's terms, but for those given here that are not None."""
         valuation = revised(config, "valuation", **changes).valuation
         cents = None if budget is None else _cents(str(budget))
-        return cls(valuation.discount, valuation.threshold, valuation.shares, cents)
+        coalitions = None if changes.get("coalitions") is None else valuation.coalitions
+        return cls(valuation.discount, valuation.threshold, valuation.shares, cents, coalitions)
 
 
 def _cents(budget: str) -> int:

@@ -143,6 +143,7 @@ def test_a_sample_of_coalitions_of_many_clients_survives(read):
     rng = np.random.default_rng(0)
     members = rng.random((1000, 100)) < 0.3
     members[:2] = [[False], [True]]
+    members[2:102], members[102:202] = np.eye(100), 1 - np.eye(100)
     names = tuple(f"client-{number}" for number in range(100))
     table = RoundTable(names, (1, 2, 3), members, rng.normal(size=(3, 1000)))
     table.utilities[1, 2:] = np.nan
