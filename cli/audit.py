@@ -7,8 +7,8 @@ from typing import Annotated
 from typer import Option, confirm
 
 from ..common.errors import IntFedSVError
+from ..common.logs import printable
 from . import options
-from .terminal import printable
 
 MAX_FINDINGS = 20  # for each check
 

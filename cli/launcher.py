@@ -17,13 +17,13 @@ import torch
 
 from ..client.app import by_name, members_of
 from ..common.errors import IntFedSVError
+from ..common.logs import show_logs
 from ..common.settings import Config
 from ..server.app import Federation
 from ..transport.certificates import client_directory, client_name, create_federation
 from ..transport.grpc_grid import GrpcGrid
 from ..transport.in_process import InProcessGrid
 from ..transport.node import run_client
-from .terminal import show_logs
 
 LOOPBACK = "127.0.0.1"
 EXIT_SECONDS = 3
@@ -77,7 +77,7 @@ class _Clients:
     def __init__(self) -> None:
         # Forked from one process that has imported PyTorch, they start in a moment and share it.
         self._context = multiprocessing.get_context("forkserver")
-        self._context.set_forkserver_preload([__name__, "torch._dynamo"])
+        self._context.set_forkserver_preload([__name__])
         self._processes: list[multiprocessing.process.BaseProcess] = []
 
     def __enter__(self) -> "_Clients":

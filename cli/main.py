@@ -9,8 +9,8 @@ from typing import Annotated
 import typer
 
 from ..common.errors import IntFedSVError
+from ..common.logs import show_logs
 from . import audit, certs, compare, federate, query, scaffold, serve
-from .terminal import show_logs
 
 app = typer.Typer(
     help="Federated learning that tells a consortium what each member contributed.",

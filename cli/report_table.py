@@ -4,8 +4,9 @@ import itertools
 import textwrap
 from collections.abc import Callable
 
+from ..common.logs import printable
 from ..server.reports.model import ClientReport, Report, Rule
-from .terminal import print_table, printable
+from .terminal import print_table
 
 
 def print_report(report: Report) -> None:

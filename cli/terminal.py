@@ -1,28 +1,8 @@
-"""Logs for standard error and tables for standard output. No text is ever read as markup."""
+"""Tables for standard output. No text is ever read as markup."""
 
-import logging
-import sys
 from collections.abc import Iterable, Sequence
 
-
-class _Formatter(logging.Formatter):
-    def formatMessage(self, record: logging.LogRecord) -> str:
-        label = f"{record.levelname.capitalize()}: " if record.levelno > logging.INFO else ""
-        return label + printable(record.message)
-
-
-def printable(text: str) -> str:
-    """Text from a file or another machine must not steer the terminal."""
-    return "".join(letter if letter.isprintable() else " " for letter in text)
-
-
-def show_logs(level: int) -> None:
-    handler = logging.StreamHandler(sys.stderr)
-    handler.setFormatter(_Formatter())
-    logger = logging.getLogger("intfedsv")
-    logger.handlers = [handler]
-    logger.propagate = False
-    logger.setLevel(level)
+from ..common.logs import printable
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], *, text: set[str]) -> None:

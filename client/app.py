@@ -10,6 +10,7 @@ from flwr.clientapp import ClientApp
 
 from ..common.config import load_config
 from ..common.errors import IntFedSVError
+from ..common.logs import show_logs
 from ..common.protocol import TASK_FAILED
 from ..common.settings import Config
 from ..tasks.loading import load_task
@@ -56,6 +57,7 @@ def _on_supernode(context: Context) -> Member:
     """The node config gives this client's `name`, and the path `config` on its machine."""
     if not {"name", "config"} <= context.node_config.keys():
         raise IntFedSVError("start the SuperNode with --node-config \"name='…' config='…'\"")
+    show_logs(logging.INFO)
     config = load_config(Path(str(context.node_config["config"])))
     return members_of(config)(str(context.node_config["name"]))
 

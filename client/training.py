@@ -4,6 +4,7 @@ import math
 
 import torch
 from torch import Tensor, nn
+from torch.optim.sgd import sgd
 from torch.utils.data import Dataset
 
 from ..common.settings import Training
@@ -19,22 +20,15 @@ def train(
 ) -> None:
     """Train in place. Shuffling and dropout draw on torch's global seed, which the caller sets."""
     fitted, held_out = _split(size_of(data), settings)
-    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    optimizer = torch.optim.SGD(
-        parameters,
-        lr=settings.learning_rate,
-        momentum=settings.momentum,
-        weight_decay=settings.weight_decay,
-    )
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, settings.epochs)
+    velocities: dict[Tensor, Tensor | None] = {}
     best: tuple[float, State] | None = None
-    for _ in range(settings.epochs):
+    for epoch in range(settings.epochs):
+        rate = settings.learning_rate * (1 + math.cos(math.pi * epoch / settings.epochs)) / 2
         model.train()
         for batch in _batches(fitted[torch.randperm(len(fitted))], settings.batch_size):
-            optimizer.zero_grad()
+            model.zero_grad()
             _batch_loss(model, data, batch, loss, device).backward()
-            optimizer.step()
-        schedule.step()
+            _step(model, velocities, rate, settings)
         if len(held_out):
             error = _held_out_loss(model, data, held_out, settings.batch_size, loss, device)
             if best is None or error < best[0]:
@@ -42,6 +36,28 @@ def train(
     model.zero_grad()
     if best:
         model.load_state_dict(best[1])
+
+
+@torch.no_grad()
+def _step(
+    model: nn.Module, velocities: dict[Tensor, Tensor | None], rate: float, settings: Training
+) -> None:
+    """torch.optim.SGD's own step. That class imports the compiler, at a second a process."""
+    gradients = {p: p.grad for p in model.parameters() if p.grad is not None}
+    buffers = [velocities.get(parameter) for parameter in gradients]
+    sgd(
+        list(gradients),
+        list(gradients.values()),
+        buffers,
+        has_sparse_grad=any(gradient.is_sparse for gradient in gradients.values()),
+        weight_decay=settings.weight_decay,
+        momentum=settings.momentum,
+        lr=rate,
+        dampening=0,
+        nesterov=False,
+        maximize=False,
+    )
+    velocities.update(zip(gradients, buffers, strict=True))
 
 
 def _split(size: int, settings: Training) -> tuple[Tensor, Tensor]:

@@ -1,1 +1,1 @@
-"""What every part shares: errors and settings."""
+"""What every part shares: errors, logs, settings and the keys of messages."""

@@ -34,7 +34,8 @@ def steer(
         run = replace(run, evaluations=(*run.evaluations, evaluation))
     game = Game(run)
     scores = game.scores(record)
-    by_player = values_of(game.members, run.utility(scores)[None], 1.0).gains
+    utilities, weights = run.utility(scores)[None], game.weights(record)[None]
+    by_player = values_of(game.members, utilities, 1.0, weights).gains
     gains = np.zeros(len(run.names))
     for player, gain in zip(game.players, () if by_player is None else by_player[0], strict=True):
         gains[np.isin(run.names, game.holdings[player])] = gain

@@ -157,6 +157,8 @@ class IntFedSV(FedAvg):
     def introduce(self, grid: Grid) -> None:
         """Called before a new run is entered in the ledger."""
         self._wait_for_nodes(grid)
+        if not self._closed:
+            choose_mode(self.config, len(self._roster.names), self._metric)
 
     def sign_off(self, grid: Grid) -> None:
         """Called once the run is finished."""

@@ -1,0 +1,24 @@
+"""Progress and warnings, one plain line each, on standard error."""
+
+import logging
+import sys
+
+
+class _Formatter(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        label = f"{record.levelname.capitalize()}: " if record.levelno > logging.INFO else ""
+        return label + printable(record.message)
+
+
+def printable(text: str) -> str:
+    """Text from a file or another machine must not steer the terminal."""
+    return "".join(letter if letter.isprintable() else " " for letter in text)
+
+
+def show_logs(level: int) -> None:
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(_Formatter())
+    logger = logging.getLogger("intfedsv")
+    logger.handlers = [handler]
+    logger.propagate = False
+    logger.setLevel(level)
