@@ -2,9 +2,10 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from itertools import chain
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -14,16 +15,20 @@ from torch.utils.data import Dataset
 from ...tasks.batches import State, best_device
 from .block import Block, Mixer
 from .examples import Examples
-from .metrics import Metric, Score, class_numbers, resolve_metric
+from .metrics import Metric, Score, class_numbers, classes_for, keep_outputs, resolve_metric
 from .mixing import Round
 from .planning import Planner
 from .replica import replica
 from .runner import Runner
-from .screening import Screen
+from .screening import Screen, anchors_of, step_for, worthwhile
 from .sizing import Sizing
 from .workers import Workers
 
 logger = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
+RunnerFor = Callable[[np.ndarray, int | None], Runner]  # of coalitions, and `Sizing.lone_batch`
+Scored = Iterator[tuple[Any, list[Score]]]  # some rows of `members`, and their scores
 
 MODES = ("exact", "screened", "auto")
 AUTO_EXACT_CLIENTS = 8
@@ -66,6 +71,9 @@ class Evaluator:
         self.device = _resolve_device(device)
         self._examples = Examples(data, self.device)
         self.size = self._examples.size
+        first_target = self._examples.first_target
+        if self.metric.of_predicted_class and first_target.numel() == 1:
+            classes_for(self.metric.name, self._examples.targets)  # refuses real targets
         self._model = replica(model, {}, self.device)
         self._shapes = {
             name: getattr(value, "shape", None) for name, value in model.state_dict().items()
@@ -92,10 +100,10 @@ class Evaluator:
         """One model's score."""
         nobody = np.zeros((1, 0), dtype=bool)
 
-        def work(runner: Runner) -> Score:
-            return next(self._exact(runner, nobody))[1][0]
+        def work(runner_for: RunnerFor) -> Score:
+            return next(self._exact(runner_for(nobody, None), nobody))[1][0]
 
-        return self._within_memory(Round.of(state, [], []), nobody, work)
+        return self._within_memory(Round.of(state, [], []), work)
 
     def evaluate(
         self,
@@ -130,11 +138,19 @@ class Evaluator:
             np.add.at(merged, places, np.transpose(contrast))
             contrast = merged.T
         wanted = mode == "screened" or (mode == "auto" and len(states) > AUTO_EXACT_CLIENTS)
-        work = partial(self._tabulate, distinct, contrast, seed if wanted else None)
-        result = self._within_memory(round_, distinct, work)
-        return Evaluation(result.scores[places], result.error_bound, result.mode, result.contrasted)
+        classes = self.classes if wanted and self.can_screen else None
+        screens = classes is not None and worthwhile(round_.present, len(distinct), classes)
 
-    def _within_memory(self, round_: Round, members: np.ndarray, work: Callable) -> Any:
+        def work(runner_for: RunnerFor) -> Evaluation:
+            scored = self._screened(runner_for, round_, distinct, seed) if screens else None
+            used = "screened" if scored else "exact"
+            scored = scored or self._exact(runner_for(distinct, None), distinct)
+            return _tabulate(scored, len(distinct), used, contrast)
+
+        result = self._within_memory(round_, work)
+        return replace(result, scores=result.scores[places])
+
+    def _within_memory(self, round_: Round, work: Callable[[RunnerFor], Result]) -> Result:
         for name, tensor in round_.start.items():
             if self._shapes.get(name) != tensor.shape:
                 raise ValueError(f"the model has no {name!r} of shape {tuple(tensor.shape)}")
@@ -142,43 +158,71 @@ class Evaluator:
         mixer = Mixer(self._model, self.device, round_.to(self.device))
         state_bytes = sum(tensor.nbytes for tensor in round_.start.values())
 
-        def attempt(halvings: int) -> Any:
+        def runner_for(halvings: int, members: np.ndarray, lone_batch: int | None) -> Runner:
             sizing = Sizing.on(self.device, state_bytes, self._examples.streamed, halvings)
+            sizing = replace(sizing, lone_batch=lone_batch)
             plan = workers.call(partial(self._planner.plan, mixer, members, sizing, workers))
             at_once = sizing.blocks_at_once(plan.width, workers.cores)
-            return work(Runner(mixer, self._examples, plan, workers, at_once))
+            return Runner(mixer, self._examples, plan, workers, at_once)
 
         for halvings in range(MAX_HALVINGS):
             try:
-                return attempt(halvings)
+                return work(partial(runner_for, halvings))
             except torch.OutOfMemoryError:
                 logger.info("The device ran out of memory: halving the blocks")
-        return attempt(MAX_HALVINGS)
+        return work(partial(runner_for, MAX_HALVINGS))
 
-    def _exact(self, runner: Runner, members: np.ndarray) -> Iterator[tuple[Any, list[Score]]]:
+    def _score(self, rows: Tensor) -> Score:
+        return self.metric.score(rows, lambda: self._examples.targets)
+
+    def _exact(self, runner: Runner, members: np.ndarray) -> Scored:
         def work(block: Block, _rows: slice) -> list[Score]:
-            kept = runner.run(block, np.arange(self.size), self.metric.keep)
-            return [self.metric.score(rows, lambda: self._examples.targets) for rows in kept]
+            return list(map(self._score, runner.run(block, np.arange(self.size), self.metric.keep)))
 
         return runner.each_block(members, work)
 
-    def _tabulate(
-        self, members: np.ndarray, contrast: np.ndarray | None, seed: int | None, runner: Runner
-    ) -> Evaluation:
-        screen = None
-        if seed is not None and self.can_screen and self.classes is not None:
-            screen = Screen.if_worthwhile(runner, self.metric, self.classes, members, seed)
-        scores = np.empty(len(members))
-        contrasted, bound = None, 0.0
-        for rows, results in screen.scores() if screen else self._exact(runner, members):
-            scores[rows] = [result.score for result in results]
-            bound = max(bound, *(result.error_bound for result in results))
-            if contrast is not None and results[0].per_example is not None:
-                per_example = np.array([result.per_example for result in results], np.float32)
-                # einsum, unlike a BLAS product, wakes no threads and sums in one order.
-                term = np.einsum("mk,ke->me", contrast[:, rows], per_example)
-                contrasted = term if contrasted is None else contrasted + term
-        return Evaluation(scores, bound, "screened" if bound else "exact", contrasted)
+    def _screened(
+        self, runner_for: RunnerFor, round_: Round, members: np.ndarray, seed: int
+    ) -> Scored | None:
+        """Anchors and the starting model are run in full, and every other coalition is screened."""
+        anchors = anchors_of(round_.present)
+        whole = np.vstack([anchors, members[~members.any(axis=1)]])
+        runner = runner_for(whole, None)
+        blocks = runner.each_block(
+            whole, lambda block, _: runner.run(block, np.arange(self.size), keep_outputs)
+        )
+        outputs = [one for _, block in blocks for one in block]
+        lone = runner_for(members, step_for(self.size))
+        screen = runner.workers.call(
+            partial(Screen, lone, self.metric, outputs[: len(anchors)], seed)
+        )
+        if not screen.applies:
+            return None
+        targets = self._examples.targets
+        scores = runner.workers.compute(
+            lambda one: self._score(self.metric.keep(one, targets)), outputs
+        )
+        known = {row.tobytes(): score for row, score in zip(whole, scores, strict=True)}
+        places = [at for at, row in enumerate(members) if row.tobytes() in known]
+        others = np.setdiff1d(np.arange(len(members)), places)
+        return chain(
+            (([at], [known[members[at].tobytes()]]) for at in places),
+            ((others[rows], scores) for rows, scores in screen.scores(members[others])),
+        )
+
+
+def _tabulate(scored: Scored, count: int, mode: str, contrast: np.ndarray | None) -> Evaluation:
+    scores = np.empty(count)
+    contrasted, bound = None, 0.0
+    for rows, results in scored:
+        scores[rows] = [result.score for result in results]
+        bound = max(bound, *(result.error_bound for result in results))
+        if contrast is not None and results[0].per_example is not None:
+            per_example = np.array([result.per_example for result in results], np.float32)
+            # einsum, unlike a BLAS product, wakes no threads and sums in one order.
+            term = np.einsum("mk,ke->me", contrast[:, rows], per_example)
+            contrasted = term if contrasted is None else contrasted + term
+    return Evaluation(scores, bound, mode, contrasted)
 
 
 def _distinct(members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map
-from torch.utils.data import Dataset, IterableDataset
+from torch.utils.data import Dataset, IterableDataset, Subset
 
 from ...tasks.batches import fetch, map_tensors, size_of, to_device
 
@@ -59,8 +59,14 @@ class Examples:
         return map_tensors(lambda tensor: tensor.index_select(0, where), self._held)
 
     def _read(self, indices: np.ndarray) -> tuple[Any, Tensor]:
+        data = self._data
+        while type(data) is Subset:  # what lies beneath may be read in one gather
+            data, indices = (
+                data.dataset,
+                np.array([int(data.indices[at]) for at in indices.tolist()]),
+            )
         with self._reading:
-            return map_tensors(Tensor.detach, fetch(self._data, torch.from_numpy(indices)))
+            return map_tensors(Tensor.detach, fetch(data, torch.from_numpy(indices)))
 
     def _parts(self) -> list[np.ndarray]:
         step = max(1, READ_BYTES // self._bytes_each)

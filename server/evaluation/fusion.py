@@ -8,6 +8,7 @@ import torch
 from torch.fx import Graph, Node
 
 from . import layers, stacked
+from .convolutions import Convolution, Geometry
 from .graphs import RESHAPES, apply, become, insert, mark, pair, shape_of, varies
 from .layers import FUSED_ACTIVATIONS, Activation
 from .tracing import BLOCK, UntraceableError
@@ -97,22 +98,19 @@ def _fuse_convolution(node: Any) -> None:
         spans = zip(kernel, pair(dilation), strict=False)
         padding = [size // 2 * step * (padding == "same") for size, step in spans]
     chain = _Chain(node)
-    is_sequence = len(kernel) == 1
     norm = chain.take_norm()
-    residual = None if is_sequence else chain.take_residual()
-    activation = chain.take_activation(
-        FUSED_ACTIVATIONS if residual is None else [aten.relu.default]
-    )
-    if is_sequence:
-        geometry = (pair(padding, 0), pair(stride, 1), pair(dilation, 1))
+    if len(kernel) == 1:  # a sequence is an image one pixel high
+        geometry = Geometry(pair(padding, 0), pair(stride, 1), pair(dilation, 1), groups)
+        activation = chain.take_activation()
         images, weight = (chain.insert(torch.unsqueeze, value, 3) for value in (images, weight))
-    else:
-        geometry = (pair(padding), pair(stride), pair(dilation))
-    layer = chain.insert(layers.Convolution, weight, bias, norm, activation, geometry, groups)
-    if is_sequence:
+        layer = chain.insert(Convolution, weight, bias, norm, activation, geometry)
         chain.become(torch.squeeze, chain.insert(operator.call, layer, images), 3)
-    else:
-        chain.become(operator.call, layer, images, residual)
+        return
+    geometry = Geometry(pair(padding), pair(stride), pair(dilation), groups)
+    residual = chain.take_residual()
+    allowed = FUSED_ACTIVATIONS if residual is None else [aten.relu.default]
+    layer = chain.insert(Convolution, weight, bias, norm, chain.take_activation(allowed), geometry)
+    chain.become(operator.call, layer, images, residual)
 
 
 def _fuse_linear(node: Any) -> None:

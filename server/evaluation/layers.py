@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from .stacked import DivergedError, merge_channels, split_channels, widen
 
@@ -25,7 +24,6 @@ FUSED_ACTIVATIONS = {
     aten.sigmoid.default: "sigmoid",
     aten.tanh.default: "tanh",
 }
-LANES = 16
 # Below this many multiplications a call to oneDNN costs more than it saves.
 SMALL_PRODUCT = 2**21
 
@@ -67,7 +65,7 @@ def batch_norm_affine(
     return widen(scale, len(shift)), shift
 
 
-def _fold(weight: Tensor, bias: Tensor | None, norm: Affine | None) -> tuple[Tensor, Tensor]:
+def fold(weight: Tensor, bias: Tensor | None, norm: Affine | None) -> tuple[Tensor, Tensor]:
     """A layer's weight and bias, with the normalisation that follows it multiplied in."""
     bias = weight.new_zeros(weight.shape[:2]) if bias is None else bias
     if norm is not None:
@@ -98,66 +96,6 @@ class Normalisation:
         return self._activation(torch.addcmul(self._shift, inputs, self._scale))
 
 
-class Convolution:
-    """One wide convolution if the coalitions share the input, else one with a group for each."""
-
-    def __init__(
-        self,
-        weight: Tensor,
-        bias: Tensor | None,
-        norm: Affine | None,
-        activation: Activation,
-        geometry: tuple[list[int], list[int], list[int]],
-        groups: int,
-    ) -> None:
-        self._weight, self._bias = _fold(weight, bias, norm)
-        self._activation = activation
-        self._geometry = geometry  # padding, stride, dilation
-        self._groups = groups
-        self._fuses = has_onednn(weight)
-        self._packed: tuple[Tensor, Tensor] | None = None
-
-    def __call__(self, images: Tensor, residual: Tensor | None = None) -> Tensor:
-        members = max(len(images), len(self._weight), 1 if residual is None else len(residual))
-        images = images if self._groups == 1 else widen(images, members)
-        groups = self._groups * len(images)
-        merged = merge_channels(images)
-        channels = self._weight.shape[1]
-        # oneDNN has only a slow kernel for groups narrower than a vector, so they are filled up.
-        narrow = self._fuses and self._groups == 1 < groups and residual is None
-        filler = max(0, LANES - channels) if narrow else 0
-        weight, bias = self._packed or self._pack(members, groups, merged, filler)
-        added = None if residual is None else merge_channels(widen(residual, members))
-        settings = (*self._geometry, groups)
-        if not self._fuses:
-            padding, stride, dilation = self._geometry
-            result = F.conv2d(merged, weight, bias, stride, padding, dilation, groups)
-            result = self._activation(result if added is None else result.add_(added))
-        elif added is None:
-            fused = self._activation.fused
-            result = onednn._convolution_pointwise.default(merged, weight, bias, *settings, *fused)
-        else:
-            fused = ("add", None, *self._activation.fused)
-            result = onednn._convolution_pointwise.binary(
-                merged, added, weight, bias, *settings, *fused
-            )
-        stack = split_channels(result, members)
-        return stack[:, :, :channels] if filler else stack
-
-    def _pack(
-        self, members: int, groups: int, merged: Tensor, filler: int
-    ) -> tuple[Tensor, Tensor]:
-        weight, bias = widen(self._weight, members), widen(self._bias, members)
-        if filler:
-            weight, bias = F.pad(weight, (0, 0, 0, 0, 0, 0, 0, filler)), F.pad(bias, (0, filler))
-        weight = weight.flatten(0, 1).contiguous(memory_format=torch.channels_last)
-        if self._fuses:
-            shape = list(merged.shape)
-            weight = onednn._reorder_convolution_weight(weight, *self._geometry, groups, shape)
-        self._packed = weight, bias.flatten()
-        return self._packed
-
-
 class Linear:
     """`image` is the (channel, height, width) of an input that was flattened channels-last."""
 
@@ -171,7 +109,7 @@ class Linear:
     ) -> None:
         if image:
             weight = weight.unflatten(2, image).permute(0, 1, 3, 4, 2).flatten(2)
-        self._weight, self._bias = _fold(weight, bias, norm)
+        self._weight, self._bias = fold(weight, bias, norm)
         self._activation = activation
         self._fuses = has_onednn(weight)
         self._packed: list[tuple[Tensor, Tensor]] | None = None
@@ -230,4 +168,4 @@ def first_linear(
     if factors is None:
         return Linear(block.stack(name), bias, norm, activation, None)
     ones = factors[1].new_ones(1, factors[1].shape[1])
-    return MixedLinear(factors, _fold(ones, bias, norm), activation)
+    return MixedLinear(factors, fold(ones, bias, norm), activation)

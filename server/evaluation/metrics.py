@@ -71,7 +71,7 @@ def class_numbers(targets: Tensor) -> Tensor | None:
     return rows.long().argmax(1) if one_hot else None
 
 
-def _classes_for(metric: str, targets: Tensor) -> np.ndarray:
+def classes_for(metric: str, targets: Tensor) -> np.ndarray:
     classes = class_numbers(targets)
     if classes is None:
         raise ValueError(f"{metric} needs one class an example as its target; use loss or mse")
@@ -92,7 +92,7 @@ def _correct(outputs: Tensor, targets: Tensor) -> Tensor:
     return correct if correct.ndim == 1 else correct.flatten(1).double().mean(1)
 
 
-def _outputs(outputs: Tensor, _targets: Tensor) -> Tensor:
+def keep_outputs(outputs: Tensor, _targets: Tensor) -> Tensor:
     return outputs
 
 
@@ -104,14 +104,14 @@ def _in_float64(loss: Loss, outputs: Tensor, targets: Tensor) -> Tensor:
 def _macro_f1(predicted: Tensor, targets: Tensor) -> float:
     from sklearn.metrics import f1_score
 
-    return float(f1_score(_classes_for("f1", targets), predicted.numpy(), average="macro"))
+    return float(f1_score(classes_for("f1", targets), predicted.numpy(), average="macro"))
 
 
 def _auroc(outputs: Tensor, targets: Tensor) -> float:
     """One class against the rest, averaged over the classes that the validation data has."""
     from sklearn.metrics import roc_auc_score
 
-    classes = _classes_for("auroc", targets)
+    classes = classes_for("auroc", targets)
     present = np.unique(classes)
     if len(present) < 2:
         raise ValueError("auroc needs validation data with at least two classes")
@@ -128,7 +128,7 @@ _BUILT_IN = {
         Metric("accuracy", True, _correct, of_predicted_class=True),
         Metric("loss", False, partial(_in_float64, loss_by_target_type)),
         Metric("f1", True, _predicted_class, _macro_f1, of_predicted_class=True),
-        Metric("auroc", True, _outputs, _auroc),
+        Metric("auroc", True, keep_outputs, _auroc),
         Metric("mse", False, partial(_in_float64, squared_error)),
     )
 }
@@ -157,11 +157,11 @@ def resolve_metric(
     if isinstance(metric, Metric):
         return metric
     if callable(metric):
-        return Metric(getattr(metric, "__name__", "metric"), higher_is_better, _outputs, metric)
+        return Metric(getattr(metric, "__name__", "metric"), higher_is_better, keep_outputs, metric)
     name = str(metric).strip().lower().replace("-", "_")
     name = _ALIASES.get(name, name)
     if name not in _BUILT_IN:
         raise ValueError(f"unknown metric {metric!r}: choose {', '.join(_BUILT_IN)} or a function")
     if name == "loss" and loss not in (None, loss_by_target_type):
-        return Metric("loss", False, _outputs, loss)
+        return Metric("loss", False, keep_outputs, loss)
     return _BUILT_IN[name]

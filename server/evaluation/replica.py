@@ -19,6 +19,7 @@ def own_tensors(model: nn.Module) -> State:
     return dict([*parameters, *model.named_buffers(remove_duplicate=False)])
 
 
+@torch.no_grad()
 def replica(model: nn.Module, state: State, device: torch.device) -> nn.Module:
     """A copy of the model's structure in evaluation mode, made around the tensors of `state`.
 

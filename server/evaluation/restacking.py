@@ -76,9 +76,9 @@ def _restack(node: Any) -> None:
 
 def _restack_pooling(node: Any) -> None:
     if node.target is aten.max_pool2d.default:
-        images, kernel, stride, padding, dilation, rounds_up = node.args
-        if max(kernel) <= 3 and not any(padding) and max(dilation) == 1 and not rounds_up:
-            become(node, stacked.max_pool, images, pair(kernel), pair(stride or kernel))
+        images, window, stride, padding, dilation, rounds_up = node.args
+        if max(window) <= 3 and not any(padding) and max(dilation) == 1 and not rounds_up:
+            become(node, stacked.max_pool, images, pair(window), pair(stride or window))
             return
     become(node, stacked.per_channel, node.target, *node.args)
 

@@ -1,5 +1,6 @@
 """Runs one round's coalition models, a block at a time, on any of the validation examples."""
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -19,6 +20,8 @@ from .planning import Pass, Plan, cut
 from .replica import full_precision
 from .stacked import DivergedError
 from .workers import Workers
+
+logger = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
 Keep = Callable[[Tensor, Tensor], Tensor]
@@ -84,9 +87,11 @@ class Runner:
             # A graph knows one shape, so the last batch is filled with repeats.
             filled = [*parts[:-1], np.resize(parts[-1], step.batch)]
             inputs, targets = zip(*map(self.examples.take, filled), strict=True)
-            with suppress(DivergedError):
+            try:
                 outputs = block.run(step.program, [cut(batch, step.length) for batch in inputs])
                 return outputs[:, :count], torch.cat(targets)[:count]
+            except DivergedError as error:
+                logger.debug("Running a batch by the model's own forward pass: %s", error)
         own, targets = [], []
         for indices in parts:
             inputs, wanted = self.examples.take(indices)

@@ -25,6 +25,7 @@ class Sizing:
     state_bytes: int
     streamed: bool
     cuda_bytes: int | None
+    lone_batch: int | None = None  # if set, a block is one coalition, and a batch at most this
 
     @classmethod
     def on(cls, device: torch.device, state_bytes: int, streamed: bool, halvings: int) -> "Sizing":
@@ -42,7 +43,9 @@ class Sizing:
 
     def width(self, example: Footprint | None) -> int:
         """Coalitions in a block. `example` is None where the model's own forward pass runs."""
-        if self.streamed:
+        if self.lone_batch:
+            wanted = 1
+        elif self.streamed:
             wanted = STREAMED_STACK
         elif example is None:
             wanted = 1
@@ -50,13 +53,8 @@ class Sizing:
             wanted = min(CUDA_STACK, self.cuda_bytes // (64 * example.total_bytes))
         elif example.first_channels:
             # The first convolution reads few channels, so it is fast only if it writes many.
-            wanted = _power_of_two(
-                min(
-                    16,
-                    STACK_CHANNELS // example.first_channels,
-                    STACK_BYTES // example.largest_bytes,
-                )
-            )
+            filling = STACK_CHANNELS // example.first_channels
+            wanted = _power_of_two(min(16, filling, STACK_BYTES // example.largest_bytes))
         else:
             wanted = LINEAR_STACK if example.starts_linear else 1
         room = (self.cuda_bytes or BLOCK_BYTES) // 4
@@ -70,8 +68,12 @@ class Sizing:
 
     def batch(self, example: Footprint, width: int) -> int:
         if self.cuda_bytes is not None:
-            return min(4096, _power_of_two(self.cuda_bytes // (width * example.total_bytes)))
-        return min(256, _power_of_two(CACHE_BYTES // (width * example.largest_bytes)))
+            return min(
+                self.lone_batch or 4096,
+                _power_of_two(self.cuda_bytes // (width * example.total_bytes)),
+            )
+        fitting = _power_of_two(CACHE_BYTES // (width * example.largest_bytes))
+        return min(self.lone_batch or 256, fitting)
 
     def loop_batch(self, input_entries: int, is_text: bool) -> int:
         entries = LOOP_ENTRIES if self.cuda_bytes is None else self.cuda_bytes // 2048

@@ -20,15 +20,20 @@ class DivergedError(Exception):
 
 def merge_channels(images: Tensor) -> Tensor:
     members, batch, channels, height, width = images.shape
-    channels *= members
+    pixel = members * channels
+    row, image = width * pixel, height * width * pixel
+    if images.stride() != (channels, image, 1, row, pixel):
+        images = images.permute(1, 3, 4, 0, 2).contiguous()
     # Explicit strides, or a one-channel image would not be taken for channels-last.
-    strides = (height * width * channels, 1, width * channels, channels)
-    merged = images.permute(1, 3, 4, 0, 2).contiguous()
-    return merged.as_strided((batch, channels, height, width), strides)
+    return images.as_strided((batch, pixel, height, width), (image, 1, row, pixel))
 
 
 def split_channels(merged: Tensor, members: int) -> Tensor:
-    return merged.unflatten(1, (members, -1)).transpose(0, 1)
+    batch, channels, height, width = merged.shape
+    image, channel, row, pixel = merged.stride()
+    channels //= members
+    shape = (members, batch, channels, height, width)
+    return merged.as_strided(shape, (channels * channel, image, channel, row, pixel))
 
 
 def widen(stack: Tensor, members: int) -> Tensor:
