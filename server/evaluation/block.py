@@ -27,6 +27,20 @@ class Mixer:
         sent = {id(self.own[name]): name for name in round_.start if name in self.own}
         self.sent_as = {name: sent.get(id(tensor)) for name, tensor in self.own.items()}
 
+    @property
+    def weight_bytes(self) -> int:
+        """What one coalition's layers copy. A frozen embedding is only looked up."""
+        tables = {
+            id(part.weight) for part in self.model.modules() if isinstance(part, nn.Embedding)
+        }
+        frozen = (t for name, t in self.model.named_parameters() if not self.sent_as[name])
+        copied = [*self.round.start.values(), *(t for t in frozen if id(t) not in tables)]
+        return max(1, sum(tensor.nbytes for tensor in copied))
+
+    def mix(self, sent: str, members: np.ndarray) -> Tensor:
+        stack = self.round.mix(sent, members)
+        return stack.to(self.own.get(sent, stack).dtype)  # bfloat16 travels as float32
+
     def obstacle(self) -> str | None:
         """Why a rewritten graph cannot run this round."""
         if not self.round.start.keys() <= self.own.keys():
@@ -50,18 +64,18 @@ class Block:
         sent = self._mixer.sent_as[name]
         if sent is None:
             return self._mixer.own[name][None]
-        return self._mixer.round.mix(sent, self._members)
+        return self._mixer.mix(sent, self._members)
 
     def factors(self, name: str) -> tuple[Tensor, Tensor] | None:
         """Coefficients and a basis whose product is that stack, if the basis is much smaller."""
         sent, round_ = self._mixer.sent_as[name], self._mixer.round
         if sent is None or 3 * (round_.present.sum() + 1) > 2 * self.width:
             return None
-        start = round_.start[sent]
-        basis = torch.stack([tensor.to(start) for tensor in round_.corners(sent)])
+        own = self._mixer.own[name]
+        basis = torch.stack([tensor.to(own) for tensor in round_.corners(sent)])
         fractions = round_.fractions(self._members)[:, round_.present]
         coefficients = np.column_stack([~fractions.any(axis=1), fractions])
-        return torch.from_numpy(coefficients).to(start), basis
+        return torch.from_numpy(coefficients).to(own), basis
 
     def prepare(self, program: Program) -> dict:
         return self._weights.for_program(program, self)
@@ -72,8 +86,7 @@ class Block:
 
     @cached_property
     def state(self) -> State:
-        round_ = self._mixer.round
-        return {name: round_.mix(name, self._members) for name in round_.start}
+        return {name: self._mixer.mix(name, self._members) for name in self._mixer.round.start}
 
     def run_own_forward(self, member: int, inputs: Any) -> Tensor:
         replicas = vars(self._local)  # a module may keep state, so no two threads share one

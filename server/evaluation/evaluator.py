@@ -21,7 +21,7 @@ from .planning import Planner
 from .replica import replica
 from .runner import Runner
 from .screening import Screen, anchors_of, step_for, worthwhile
-from .sizing import Sizing
+from .sizing import Sizing, cuda_room
 from .workers import Workers
 
 logger = logging.getLogger(__name__)
@@ -156,11 +156,13 @@ class Evaluator:
                 raise ValueError(f"the model has no {name!r} of shape {tuple(tensor.shape)}")
         workers = Workers(self.device)
         mixer = Mixer(self._model, self.device, round_.to(self.device))
-        state_bytes = sum(tensor.nbytes for tensor in round_.start.values())
+        # A metric of the whole set holds every output of a block's coalitions.
+        kept = workers.call(self._planner.output_bytes) if self.metric.keep is keep_outputs else 8
 
         def runner_for(halvings: int, members: np.ndarray, lone_batch: int | None) -> Runner:
-            sizing = Sizing.on(self.device, state_bytes, self._examples.streamed, halvings)
-            sizing = replace(sizing, lone_batch=lone_batch)
+            room = cuda_room(self.device, halvings)
+            streamed = self._examples.streamed
+            sizing = Sizing(mixer.weight_bytes, kept * self.size, streamed, room, lone_batch)
             plan = workers.call(partial(self._planner.plan, mixer, members, sizing, workers))
             at_once = sizing.blocks_at_once(plan.width, workers.cores)
             return Runner(mixer, self._examples, plan, workers, at_once)

@@ -35,7 +35,7 @@ class Examples:
         self._data = data
         self._reading = threading.Lock()  # a data set may keep one file open
         inputs, self.first_target = first = self._read(np.arange(1))
-        self.entries = sum(tensor.numel() for tensor in tensors_of(inputs))
+        self.entries = max(1, sum(tensor.numel() for tensor in tensors_of(inputs)))
         self._bytes_each = max(1, sum(tensor.nbytes for tensor in tensors_of(first)))
         room = torch.cuda.mem_get_info(device)[0] // 4 if device.type == "cuda" else HELD_BYTES
         only_tensors = all(isinstance(leaf, Tensor) for leaf in tree_leaves(first))

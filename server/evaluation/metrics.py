@@ -1,5 +1,6 @@
 """How a model's outputs become a score."""
 
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -12,6 +13,8 @@ from torch import Tensor
 from ...tasks.losses import Loss, has_one_logit, loss_by_target_type, squared_error
 
 LARGEST_LOSS = float(np.finfo(np.float32).max)
+
+_finishing = threading.Lock()  # a user's function may keep state, as those of torchmetrics do
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,10 @@ class Metric:
 
     def score(self, rows: Tensor, targets: Callable[[], Tensor]) -> Score:
         """`targets` is called only if needed, since all of them may not fit in memory."""
-        result = rows if self.finish is None else self.finish(rows, targets().clone())
+        result = rows
+        if self.finish is not None:
+            with _finishing:
+                result = self.finish(rows, targets().clone())
         values = torch.as_tensor(result, dtype=torch.float64).numpy()
         if self.name == "loss":  # a float32 loss overflows before the outputs do
             values = np.nan_to_num(values, nan=LARGEST_LOSS, posinf=LARGEST_LOSS)

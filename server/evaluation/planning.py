@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from ...tasks.batches import map_tensors
+from ...tasks.batches import map_tensors, predict
 from .block import Block, Mixer
 from .examples import Examples
 from .program import Program
@@ -73,6 +73,11 @@ class Planner:
             logger.info("Evaluating by the model's own forward pass, which is slower: %s", reason)
             self._logged.add(reason)
         return Plan(sizing.width(None), {None: Pass(sizing.loop_batch(examples.entries, is_text))})
+
+    def output_bytes(self) -> int:
+        inputs, _ = self._examples.take(np.zeros(MEASURED_ON, dtype=int))
+        outputs = predict(replica(self._model, {}, self._examples.device), inputs)
+        return outputs.nbytes // MEASURED_ON
 
     def _obstacle(self, mixer: Mixer, sizing: Sizing) -> str | None:
         if not sizing.rewrites:

@@ -76,8 +76,8 @@ class FullPrecision(LightDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is torch.ops.aten.convolution.default:
-            benchmark, deterministic, use_cudnn, allow_tf32 = False, True, True, False
-            return torch._convolution(*args, benchmark, deterministic, use_cudnn, allow_tf32)
+            flags = {"benchmark": False, "deterministic": True, "cudnn_enabled": True}
+            return torch.ops.aten._convolution.default(*args, **flags, allow_tf32=False)
         return func(*args, **(kwargs or {}))
 
 

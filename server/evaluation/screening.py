@@ -113,7 +113,7 @@ class Screen:
         order = np.argsort(np.abs(forecast.margins))
         leads = np.abs(forecast.margins)[order]
         errors = np.empty(len(order))  # of the margins, in that order
-        random = np.random.default_rng([self._seed, *np.packbits(member)])
+        random = np.random.default_rng([self._seed, *np.packbits(member).tolist()])
         done, wanted, risk, undetected = 0, self._step, RISK, 0.0
         while done < len(order):
             if wanted > done:

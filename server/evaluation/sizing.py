@@ -18,28 +18,27 @@ STREAMED_STACK = 32  # each block reads the data again
 LOOP_ENTRIES = 2**17  # of input, in a batch for the model's own forward pass
 
 
+def cuda_room(device: torch.device, halvings: int) -> int | None:
+    """The device memory that a block may use."""
+    if device.type != "cuda":
+        return None
+    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    free = torch.cuda.mem_get_info(device)[0] + cached
+    # A power of two with a ceiling, so that the same device nearly always gives the same sizes.
+    return max(1, min(_power_of_two(free // 4), 4096 * MIB) >> halvings)
+
+
 @dataclass(frozen=True)
 class Sizing:
-    """`cuda_bytes` is the device memory that a block may use, and None on a CPU."""
-
-    state_bytes: int
+    weight_bytes: int  # of one coalition
+    kept_bytes: int  # of one coalition's results, until its block is scored
     streamed: bool
     cuda_bytes: int | None
     lone_batch: int | None = None  # if set, a block is one coalition, and a batch at most this
 
-    @classmethod
-    def on(cls, device: torch.device, state_bytes: int, streamed: bool, halvings: int) -> "Sizing":
-        if device.type != "cuda":
-            return cls(max(1, state_bytes), streamed, None)
-        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-        free = torch.cuda.mem_get_info(device)[0] + cached
-        # A power of two with a ceiling, so that the same device nearly always gives the same sizes.
-        budget = min(_power_of_two(free // 4), 4096 * MIB)
-        return cls(max(1, state_bytes), streamed, budget >> halvings)
-
     @property
     def rewrites(self) -> bool:
-        return self.state_bytes <= (self.cuda_bytes or 4 * REWRITE_BYTES) // 4
+        return self.weight_bytes <= (self.cuda_bytes or 4 * REWRITE_BYTES) // 4
 
     def width(self, example: Footprint | None) -> int:
         """Coalitions in a block. `example` is None where the model's own forward pass runs."""
@@ -58,29 +57,28 @@ class Sizing:
         else:
             wanted = LINEAR_STACK if example.starts_linear else 1
         room = (self.cuda_bytes or BLOCK_BYTES) // 4
-        return max(1, min(wanted, room // self.state_bytes))
+        return max(1, min(wanted, room // self.weight_bytes, 4 * room // self.kept_bytes))
 
     def blocks_at_once(self, width: int, cores: int) -> int:
         """Several, so that the cores compute while the next block's weights are mixed."""
         if self.cuda_bytes is not None:
             return 1
-        return max(1, min(cores + 1, BLOCK_BYTES // (width * self.state_bytes)))
+        return max(1, min(cores + 1, BLOCK_BYTES // (width * self.weight_bytes)))
 
     def batch(self, example: Footprint, width: int) -> int:
+        fitting = CACHE_BYTES // example.largest_bytes
         if self.cuda_bytes is not None:
-            return min(
-                self.lone_batch or 4096,
-                _power_of_two(self.cuda_bytes // (width * example.total_bytes)),
-            )
-        fitting = _power_of_two(CACHE_BYTES // (width * example.largest_bytes))
-        return min(self.lone_batch or 256, fitting)
+            fitting = self.cuda_bytes // example.total_bytes
+        return self._capped(fitting // width)
 
     def loop_batch(self, input_entries: int, is_text: bool) -> int:
         entries = LOOP_ENTRIES if self.cuda_bytes is None else self.cuda_bytes // 2048
         entries //= 16 if is_text else 1  # each token becomes a vector
-        return min(
-            256 if self.cuda_bytes is None else 4096, _power_of_two(entries // input_entries)
-        )
+        return self._capped(entries // input_entries)
+
+    def _capped(self, batch: int) -> int:
+        ceiling = self.lone_batch or (256 if self.cuda_bytes is None else 4096)
+        return min(ceiling, _power_of_two(batch))
 
 
 def _power_of_two(limit: int) -> int:

@@ -14,7 +14,7 @@ from torch.utils.data import Subset, TensorDataset
 from intfedsv.server.evaluation import Evaluator, evaluate_coalitions, weighted_mean
 from intfedsv.server.evaluation.block import Block
 from intfedsv.server.evaluation.program import Footprint
-from intfedsv.server.evaluation.replica import FullPrecision
+from intfedsv.server.evaluation.replica import FullPrecision, LightDispatchMode
 from intfedsv.server.evaluation.sizing import Sizing
 from intfedsv.tasks.lenet import lenet5
 
@@ -195,19 +195,43 @@ def test_work_is_tried_again_when_memory_runs_out(case, monkeypatch):
 @pytest.mark.parametrize("budget", [2**32, 2**28, 2**24])
 def test_cuda_blocks_fit_their_budget(budget):
     example = Footprint(20_000, 40_000, 6, starts_linear=False)
-    sizing = Sizing(250_000, streamed=False, cuda_bytes=budget)
+    sizing = Sizing(250_000, 80_000, streamed=False, cuda_bytes=budget)
     width = sizing.width(example)
     assert budget / 4 < width * sizing.batch(example, width) * example.total_bytes <= budget
 
 
-def test_convolutions_for_cuda_are_asked_for_without_tf32(monkeypatch):
-    convolution, asked = torch._convolution, []
-    monkeypatch.setattr(torch, "_convolution", lambda *a: asked.append(a[-1]) or convolution(*a))
+def test_convolutions_for_cuda_are_asked_for_without_tf32():
+    allowed = []
+
+    class Spy(LightDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            if func is torch.ops.aten._convolution.default:
+                allowed.append(args[-1])
+            return func(*args, **kwargs or {})
+
     layer, images = nn.Conv2d(2, 3, 3), torch.randn(2, 2, 5, 5)
-    with torch.no_grad(), FullPrecision():
+    with torch.no_grad(), Spy(), FullPrecision():
         outputs = layer(images)
-    assert asked == [False]
+    assert allowed == [False]
     torch.testing.assert_close(outputs, layer(images))
+
+
+def test_a_state_takes_the_type_of_the_models_tensors():
+    model, (inputs, labels) = classifier().bfloat16(), blobs(50).tensors
+    sent = {name: tensor.float() for name, tensor in model.state_dict().items()}
+    score = Evaluator(model, TensorDataset(inputs.bfloat16(), labels), "loss").score(sent).score
+    expected = nn.functional.cross_entropy(model(inputs.bfloat16()).double(), labels)
+    assert score == pytest.approx(expected.item(), rel=0.01)
+
+
+def test_inputs_need_not_be_tensors():
+    class Counter(nn.Linear):
+        def forward(self, texts):
+            return super().forward(torch.tensor([[float(len(text))] for text in texts]))
+
+    data = [("a" * length, int(length > 4)) for length in range(10)]
+    state = {"weight": torch.ones(1, 1), "bias": torch.tensor([-3.5])}
+    assert evaluate_coalitions(Counter(1, 1), [state], [1], data)[1] == 0.9
 
 
 def test_evaluation_loads_no_heavy_library():

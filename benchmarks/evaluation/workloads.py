@@ -1,0 +1,130 @@
+"""The federations that the evaluation benchmarks score: trained once, then read from a cache."""
+
+import argparse
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from torch import nn
+from torch.utils.data import Dataset, TensorDataset
+from untuned import OTHERS, SMALL_CNNS
+
+from intfedsv.client.training import train
+from intfedsv.common.config import with_overrides
+from intfedsv.common.settings import Valuation
+from intfedsv.server.evaluation import Evaluator, weighted_mean
+from intfedsv.tasks.batches import State
+from intfedsv.tasks.loading import load_task
+from intfedsv.tasks.losses import cross_entropy
+from intfedsv.tasks.state import load_state, split_state
+
+GLOVE = "GloVe/glove.6B.50d.txt.gz"
+
+
+@dataclass(frozen=True)
+class Workload:
+    """A whole run goes on until a round is not valued. Otherwise only the last round is kept."""
+
+    task: str
+    train_size: int
+    validation_size: int
+    epochs: int
+    rounds: int
+    whole_run: bool = False
+    clients: int = 6
+    setting: str = "label-noise"
+    learning_rate: float = 0.01
+    batch_size: int = 64
+    model: Callable[[], nn.Module] | None = None
+    poisoned: bool = False
+
+
+LENET = Workload("mnist", 24_000, 10_000, epochs=5, rounds=20, whole_run=True)
+UNTUNED = Workload("mnist", 6000, 10_000, epochs=2, rounds=3, learning_rate=0.02, batch_size=32)
+WORKLOADS = {
+    "lenet": LENET,
+    "lenet-10": replace(LENET, clients=10),
+    **{f"lenet-{name}": replace(LENET, setting=name) for name in ("iid", "sizes", "dirichlet")},
+    "lenet-poisoner": replace(LENET, setting="iid", poisoned=True),
+    "densenet": Workload("cifar10", 4800, 1000, 1, 3, learning_rate=0.05, batch_size=32),
+    "ag-news": Workload("ag-news", 6000, 2000, 1, 3, batch_size=32),
+    "imdb": Workload("imdb", 2400, 1000, 1, 3, batch_size=16),
+    **{name: replace(UNTUNED, model=model) for name, model in (SMALL_CNNS | OTHERS).items()},
+}
+
+
+class Round(NamedTuple):
+    start: State
+    states: list[State]
+    weights: list[int]
+
+
+class Trained(NamedTuple):
+    model: nn.Module
+    data: Dataset
+    rounds: list[Round]
+
+
+def parser(description: str | None, default: list[str]) -> argparse.ArgumentParser:
+    result = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    result.add_argument("names", nargs="*", default=default, help=", ".join(WORKLOADS))
+    result.add_argument("--data", type=Path, required=True, help="the folder of data sets")
+    result.add_argument("--cache", type=Path, default=Path("runs/evaluation-benchmarks"))
+    return result
+
+
+def trained(name: str, data: Path, cache: Path) -> Trained:
+    work = WORKLOADS[name]
+    sizes = {"train_size": work.train_size, "validation_size": work.validation_size}
+    glove = {"glove": data / GLOVE} if work.task in ("ag-news", "imdb") else {}
+    training = {key: getattr(work, key) for key in ("epochs", "learning_rate", "batch_size")}
+    config = with_overrides(
+        {
+            "task": work.task,
+            "data": {"dir": data, "setting": work.setting, **sizes, **glove},
+            "federation": {"clients": work.clients},
+            "training": training,
+        }
+    )
+    task = load_task(config)
+    task = replace(task, model=work.model or task.model)
+    model, validation = task.seeded_model(config.seed), task.validation_data()
+    file = cache / f"{name}.pt"
+    if not file.exists():
+        parts = [task.train_data(client) for client in config.federation.names]
+        if work.poisoned:
+            inputs, labels = parts[-1][:]
+            parts[-1] = TensorDataset(inputs, labels.max() - labels)
+
+        def update(start: State, part: Dataset) -> State:
+            load_state(model, start)
+            train(model, part, config.training, cross_entropy, torch.device("cpu"))
+            return _snapshot(model)
+
+        evaluator = Evaluator(model, validation, "accuracy")
+        cache.mkdir(parents=True, exist_ok=True)
+        torch.save(_federate(work, _snapshot(model), parts, update, evaluator), file)
+    return Trained(model, validation, [Round(*saved) for saved in torch.load(file)])
+
+
+def _snapshot(model: nn.Module) -> State:
+    return {name: tensor.clone() for name, tensor in split_state(model)[0].items()}
+
+
+def _federate(
+    work: Workload, start: State, parts: list, update: Callable, evaluator: Evaluator
+) -> list[tuple]:
+    rounds, weights, before = [], [len(part) for part in parts], evaluator.score(start).score
+    for _ in range(work.rounds):
+        states = [update(start, part) for part in parts]
+        end = weighted_mean(start, states, weights)
+        after = evaluator.score(end).score
+        if work.whole_run and abs(after - before) <= Valuation().threshold:
+            break
+        rounds.append((start, states, weights))
+        start, before = end, after
+    return rounds if work.whole_run else rounds[-1:]
