@@ -59,7 +59,6 @@ def make_run(out: Path) -> None:
             f"federation.rounds={ROUNDS}",
         ),
         *("training.epochs=1", "valuation.mode=exact", "valuation.threshold=0"),
-        "valuation.metric=loss",  # unlike accuracy, it moves in every round
     ]
     flags = [part for setting in settings for part in ("--set", setting)]
     subprocess.run([*INTFEDSV, "run", "--in-process", "--out", out, *flags], check=True)

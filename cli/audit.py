@@ -29,15 +29,18 @@ def verify(
     """Check a run's hash chain, models, utilities and reports."""
     from ..server import audit
     from ..server.ledger import Ledger
-    from ..server.ledger.chain import seal
     from ..server.reports.audit import check_reports
+    from ..server.reports.run_report import report_on_run
+    from ..server.reports.terms import Terms
     from ..server.validation import evaluator_for
 
     with Ledger(folder) as ledger:
         record = ledger.run(run)
         passed = [_passes("hash chain", audit.check_chain(record))]
+        report = report_on_run(record, Terms.of(record.config))
+        seal = report.run.seal if report.run else ""
         if digests:
-            passed.append(_passes("given digests", audit.check_receipts(record, digests)))
+            passed.append(_passes("given digests", audit.check_receipts(record, seal, digests)))
         if record.pruned:
             print("skipped  models and utilities: the run was pruned")
         else:
@@ -51,12 +54,12 @@ def verify(
             else:
                 print("skipped  utilities")
         if record.finished:
-            passed.append(_passes("reports", check_reports(ledger, record)))
+            passed.append(_passes("reports", check_reports(ledger, record, report)))
         else:
             print("skipped  reports: the run is unfinished")
     if not all(passed):
         raise IntFedSVError(f"{record.name} fails verification")
-    print(f"chain head {record.head}\nseal       {seal(record)}")
+    print(f"chain head {record.head}\nseal       {seal}")
 
 
 def prune(

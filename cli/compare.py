@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
+from ..common.logs import printable
 from . import options
-from .terminal import print_table, printable
+from .terminal import print_table
 
 if TYPE_CHECKING:
     from ..server.comparison.model import Comparison, Intervals, Method

@@ -12,6 +12,8 @@ from ..common.errors import IntFedSVError
 from ..common.logs import show_logs
 from . import audit, certs, compare, federate, query, scaffold, serve
 
+INTERRUPTED = 128 + signal.SIGINT
+
 app = typer.Typer(
     help="Federated learning that tells a consortium what each member contributed.",
     no_args_is_help=True,
@@ -56,6 +58,6 @@ def main() -> None:
         logging.getLogger("intfedsv").error("%s", error, exc_info=debugging)
         sys.exit(1)
     except SystemExit as stop:
-        if stop.code == 128 + signal.SIGINT:
-            os._exit(stop.code)  # a round may be being valued; it is done again on resuming
+        if stop.code == INTERRUPTED:
+            os._exit(INTERRUPTED)  # a round may be being valued; it is done again on resuming
         raise

@@ -29,9 +29,10 @@ class Script:
     def labelled(self, data: Dataset, task: Task) -> Dataset:
         if self._kind != "wrong-labels" or size_of(data) == 0:
             return data
+        model = task.seeded_model(self._config.seed).eval()
         with torch.no_grad():
             inputs = fetch(data, torch.arange(min(2, size_of(data))))[0]
-            outputs = predict(task.seeded_model(self._config.seed).eval(), inputs)
+            outputs = predict(model, inputs)
         examples: Any = data
         targets = torch.stack([torch.as_tensor(examples[i][1]) for i in range(size_of(data))])
         wrong = _wrong(targets, outputs, torch.Generator().manual_seed(self._seed))

@@ -32,6 +32,8 @@ class Federation(IntFedSV):
     """The strategy as our own ClientApp knows it: clients also introduce themselves first, and
     get the chain's head at the end. Constructing it checks the task and touches no network."""
 
+    _model_is_ours = True
+
     def __init__(
         self,
         config: Config,

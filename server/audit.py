@@ -13,7 +13,7 @@ from .evaluation import Evaluator
 from .feedback import kept_mean
 from .fingerprints import scores_agree
 from .ledger import EvaluationRecord, Ledger, RoundRecord, RunRecord
-from .ledger.chain import link, seal
+from .ledger.chain import link
 from .ledger.records import coalition_members
 from .valuer import load_round
 
@@ -40,9 +40,9 @@ def check_chain(run: RunRecord) -> Iterator[str]:
         yield f"round {len(run.rounds) + 1} is missing"
 
 
-def check_receipts(run: RunRecord, digests: Sequence[str]) -> Iterator[str]:
+def check_receipts(run: RunRecord, seal: str, digests: Sequence[str]) -> Iterator[str]:
     """A chain can be forged whole, but not to agree with digests that others have kept."""
-    known = {run.digest, seal(run), *(record.digest for record in run.rounds)}
+    known = {run.digest, seal, *(record.digest for record in run.rounds)}
     known |= {update.tensors for record in run.rounds for update in record.updates}
     for digest in digests:
         if digest.strip().lower() not in known:

@@ -85,7 +85,8 @@ class ClusterEvaluator(Evaluator):
             for _ in range(ATTEMPTS):
                 try:
                     client.wait_for_workers(1, timeout=self._patience)
-                    (shared,) = client.scatter([files], hash=False)  # workers fetch it once each
+                    # Each worker fetches it once.
+                    (shared,) = client.scatter([files], hash=False)  # pyright: ignore[reportGeneralTypeIssues]
                     futures = {
                         index: client.submit(_evaluate, *self._task, shared, job, pure=False)
                         for index, job in enumerate(jobs)

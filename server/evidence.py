@@ -15,7 +15,7 @@ from ..tasks.batches import State
 from .ledger import RunRecord
 from .ledger.records import Arrays
 from .reports.measures import MEASURES, blank, to_stored
-from .sketches import Sketcher, Summary, pattern
+from .sketches import Sketcher, Summary
 
 REMEMBERED_ROUNDS = 100  # beside the first; a copy of an older update matches the last copy
 SCALE_FREE_DIMENSION = 4  # in fewer, different updates are often parallel
@@ -28,17 +28,17 @@ class Trace:
 
     label: int
     sketch: np.ndarray
-    block: np.ndarray
+    sample: np.ndarray
 
     @classmethod
     def stored(cls, label: int, arrays: Arrays) -> Self:
-        return cls(label, arrays["sketch"], arrays["block"])
+        return cls(label, arrays["sketch"], arrays["sample"])
 
     def step_to(self, later: "Trace", label: int) -> "Trace":
-        return Trace(label, later.sketch - self.sketch, later.block - self.block)
+        return Trace(label, later.sketch - self.sketch, later.sample - self.sample)
 
     def arrays(self, dtype: type) -> Arrays:
-        both = {"sketch": self.sketch, "block": self.block}
+        both = {"sketch": self.sketch, "sample": self.sample}
         return {key: one.clip(-FLOAT32_MAX, FLOAT32_MAX).astype(dtype) for key, one in both.items()}
 
 
@@ -58,15 +58,15 @@ def measure_round(
     sketcher = Sketcher(start, weights, derive_seed(run.config.seed, run.header.validation))
     whole, steps = sketcher.summarise(states)
     kept = slice(sketcher.dimension)
-    model = Trace(len(run.rounds) + 1, whole.sketch[kept], sketcher.block(start))
+    model = Trace(len(run.rounds) + 1, whole.sketch[kept], sketcher.sample(start))
     traces = {
-        client: Trace(place, steps[client].sketch[kept], sketcher.block(state) - model.block)
+        client: Trace(place, steps[client].sketch[kept], sketcher.sample(state) - model.sample)
         for place, (client, state) in enumerate(states.items())
     }
     resolution = max(
         torch.finfo(torch.float32).eps, *(torch.finfo(start[n].dtype).eps for n in weights)
     )
-    past = _Past(run, model)
+    past = _Past(run, model, sketcher)
     found = {}
     for client, state in states.items():
         measures, step = blank(), steps[client]
@@ -91,9 +91,10 @@ def measure_round(
 
 
 class _Past:
-    def __init__(self, run: RunRecord, model: Trace) -> None:
+    def __init__(self, run: RunRecord, model: Trace, sketcher: Sketcher) -> None:
         rounds = run.rounds[:1] + run.rounds[1:][-REMEMBERED_ROUNDS:]
         self._model = model
+        self._sketcher = sketcher
         self._models = {
             r.number: Trace.stored(r.number, r.arrays) for r in rounds if "sketch" in r.arrays
         }
@@ -120,18 +121,14 @@ class _Past:
         if cosines:
             measures["agreement"] = (len(model) - 1) * np.square(cosines).mean()
         measures["alignment"] = _unit(step.sketch) @ _unit(crowd)
-        measures["growth"] = _unit(step.sketch) @ axis
-        if own:
-            moved = model - self._models[own[-1].label].sketch
-            mine = _unit(own[-1].sketch)
-            measures["response"] = _unit(step.sketch - own[-1].sketch) @ _unit(
-                moved - (moved @ mine) * mine
-            )
-        measures["block_pattern"] = pattern(step.block)
-        if measures["matrices"] < 2 and _only_signs(step.block):
+        if self._models:
+            learnt = model - self._models[min(self._models)].sketch
+            measures["building"] = _unit(step.sketch) @ _unit(learnt)
+        measures["sample_pattern"] = self._sketcher.pattern_in(step.sample)
+        if measures["matrices"] < 2 and _only_signs(step.sample):
             return
         for kind, candidates in (("own", own), ("course", self._course), ("twin", others)):
-            if match := _nearest(step, candidates, error):
+            if match := _nearest(step, candidates, error, self._sketcher):
                 measures[kind] = match
                 if kind == "own":
                     then = self._models[match[0]].sketch
@@ -140,7 +137,7 @@ class _Past:
 
 
 def _nearest(
-    step: Trace, candidates: Sequence[Trace], error: float
+    step: Trace, candidates: Sequence[Trace], error: float, sketcher: Sketcher
 ) -> tuple[int, float, float, float] | None:
     """A MATCH. Of several that are about as near, the first: it is what the others copied."""
     sketches = np.array([other.sketch for other in candidates], dtype=np.float64, ndmin=2)
@@ -158,14 +155,14 @@ def _nearest(
     if distances[best] < 0.5:
         best = int(np.argmax(distances <= max(1.2 * distances[best], roundings[best])))
     chosen = candidates[usable[best]]
-    block = _unit(chosen.block.astype(np.float64))
-    residue = pattern(step.block - np.sum(step.block * block) * block)
+    along = _unit(chosen.sample.astype(np.float64))
+    residue = sketcher.pattern_in(step.sample - (step.sample @ along) * along)
     return chosen.label, distances[best], roundings[best], residue
 
 
-def _only_signs(block: np.ndarray) -> bool:
+def _only_signs(sample: np.ndarray) -> bool:
     """As after one step of Adam. In a small model, honest updates of this kind often coincide."""
-    sizes = np.abs(block[block != 0])
+    sizes = np.abs(sample[sample != 0])
     return len(sizes) > 1 and bool(sizes.min() > 0.99 * sizes.max())
 
 

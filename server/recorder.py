@@ -10,14 +10,16 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
+import safetensors.torch
 from filelock import FileLock, Timeout
 from torch import nn
 from torch.utils.data import Dataset
 
+from ..common.chunks import Piece
 from ..common.errors import IntFedSVError
 from ..common.settings import Config
 from ..tasks.batches import State
-from ..tasks.state import decode, digest_of, encode, load_state, split_state
+from ..tasks.state import decode, digest_of, load_state, pieces_of, split_state
 from .admission import Admitted
 from .evaluation import Metric, Score, weighted_mean
 from .feedback import kept_mean, steer
@@ -58,8 +60,16 @@ def exclusive_ledger(out: Path) -> Iterator[Ledger]:
 
 class Recorder:
     def __init__(
-        self, ledger: Ledger, config: Config, model: nn.Module, data: Dataset, metric: Metric
+        self,
+        ledger: Ledger,
+        config: Config,
+        model: nn.Module,
+        data: Dataset,
+        metric: Metric,
+        *,
+        model_is_ours: bool,
     ) -> None:
+        self._model_is_ours = model_is_ours
         self._ledger = ledger
         self._config = config
         self._model = model
@@ -89,7 +99,8 @@ class Recorder:
             or resume is Resume.NEVER
             or (runs[-1].finished and resume is Resume.UNFINISHED)
         ):
-            self.state, self._score = initial, self.evaluator.score(initial)
+            self._hold(initial)
+            self._score = self.evaluator.score(initial)
             self._check_initial_score()
             return False
         self.run = self._ledger.run()
@@ -111,7 +122,9 @@ class Recorder:
             initial_score=self._score.score,
             arrays={} if classes is None else {"classes": classes},
         )
-        tensors = map(encode, filter(None, [self.state, self.frozen]))
+        tensors = {header.initial_model: pieces_of(self.state)}
+        if header.frozen:
+            tensors[header.frozen] = pieces_of(self.frozen)
         self.run = self._ledger.run(self._ledger.begin_run(name, header, clients, tensors))
 
     def record(self, admitted: Admitted, clients: Sequence[ClientRecord]) -> RoundRecord:
@@ -145,10 +158,12 @@ class Recorder:
             record = replace(
                 record, end_model=digest_of(state), end_score=score.score, arrays=arrays
             )
-        self.state, self._score = state, score
-        tensors = map(encode, [*admitted.states.values(), state])
-        self._ledger.add_round(self.run.id, record, clients, tensors, evaluation)
+        self._ledger.add_round(
+            self.run.id, record, clients, _files(record, admitted, state), evaluation
+        )
         admitted.states.clear()  # valuation reads them from the ledger
+        self._hold(state)
+        self._score = score
         self.run = self._ledger.run(self.run.id)
         self._value_in_background([record])
         return record
@@ -158,10 +173,22 @@ class Recorder:
         self._wait_for_valuation()
         load_state(self._model, self.state)
         whole = {k: v.cpu().clone().contiguous() for k, v in self._model.state_dict().items()}
-        write_run_file(self._ledger, self.run, MODEL_FILE, encode(whole))
+        write_run_file(self._ledger, self.run, MODEL_FILE, safetensors.torch.save(whole))
         # The files come first: a run that the ledger calls finished is not taken up again.
         publish(self._ledger, replace(self._ledger.run(self.run.id), finished=True))
         self._ledger.finish_run(self.run.id)
+
+    def _hold(self, state: State) -> None:
+        """Make `state` the global model. A large one moves into the model's own, idle, weights."""
+        self.state = state
+        if self._model_is_ours and self._is_large:
+            for name, own in self._model.named_parameters():
+                if name in state and own.is_cpu and own.dtype == state[name].dtype:
+                    state[name] = own.detach().copy_(state[name]).contiguous()
+
+    @property
+    def _is_large(self) -> bool:
+        return sum(tensor.nbytes for tensor in self.state.values()) > OVERLAP_BYTES
 
     def _check_initial_score(self) -> None:
         metric, score = self.evaluator.metric, self._score.score
@@ -185,7 +212,7 @@ class Recorder:
             if header.frozen:
                 self.frozen = decode(self._ledger.tensors(run.id, header.frozen))
                 load_state(self._model, self.frozen)
-            self.state = decode(self._ledger.tensors(run.id, run.latest_model))
+            self._hold(decode(self._ledger.tensors(run.id, run.latest_model)))
             self._score = self.evaluator.score(self.state)
             if not scores_agree(run.latest_score, self._score.score, self.evaluator):
                 differences.append("the model or the metric computes another score")
@@ -197,7 +224,7 @@ class Recorder:
 
     def _value_in_background(self, records: Sequence[RoundRecord]) -> None:
         self._backlog.append(self._valuing.submit(self._value, {r.number for r in records}))
-        if sum(tensor.nbytes for tensor in self.state.values()) > OVERLAP_BYTES:
+        if self._is_large:
             self._wait_for_valuation()
 
     def _value(self, numbers: set[int]) -> None:
@@ -216,6 +243,11 @@ class Recorder:
     def _raise_what_valuation_raised(self) -> None:
         while self._backlog and self._backlog[0].done():
             self._backlog.pop(0).result()
+
+
+def _files(record: RoundRecord, admitted: Admitted, state: State) -> dict[str, list[Piece]]:
+    updates = {str(record.accepted[client].tensors): s for client, s in admitted.states.items()}
+    return {digest: pieces_of(s) for digest, s in (updates | {record.end_model: state}).items()}
 
 
 def _by_example(**scores: Score) -> dict[str, np.ndarray]:

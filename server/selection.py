@@ -16,7 +16,7 @@ EXPLORING = 0.25  # of the slots
 def select_clients(run: RunRecord, names: Sequence[str], number: int) -> list[str]:
     slots = max(1, round(run.config.federation.fraction * len(names)))
     rng = np.random.default_rng(derive_seed(run.config.seed, "select", number))
-    order = [names[index] for index in rng.permutation(len(names)).tolist()]
+    order = [names[int(index)] for index in rng.permutation(len(names))]
     if run.config.federation.selection == "by-value":
         exploring = math.ceil(EXPLORING * slots) if slots > 1 else number % 2
         order = _by_value(run, order, exploring)

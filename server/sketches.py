@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 import numpy as np
 from torch import Tensor
@@ -10,7 +11,7 @@ from torch import Tensor
 from ..tasks.batches import State
 
 BUCKETS = 251  # a prime, so that no layer's columns line up with the buckets
-KEPT_BLOCK = 32 * 32
+KEPT_BLOCKS = (28 * 28, 16 * 16)
 JUDGED_BLOCK = 64 * 64
 JUDGED_MATRICES = 8
 _PIECE = BUCKETS << 8
@@ -52,7 +53,11 @@ class Sketcher:
         # Of those that fill a block, the smallest: a step leaves most of an embedding as it is.
         ranked = sorted(names, key=lambda n: (-min(*_matrix(start[n]).shape, 32), start[n].numel()))
         self.matrices = [name for name in ranked if min(_matrix(start[name]).shape) > 1]
-        self._kept = (self.matrices or sorted(names, key=lambda name: -start[name].numel()))[0]
+        # The smallest of the rest is likely the output layer, where steps have the most pattern.
+        kept = self.matrices[:1] + sorted(self.matrices[1:], key=lambda n: start[n].numel())[:1]
+        kept = kept or [max(names, key=lambda name: start[name].numel())]
+        self._kept = dict(zip(kept, KEPT_BLOCKS, strict=False))
+        self._shapes = [self._block(start, *pair).shape for pair in self._kept.items()]
 
     def summarise(self, states: Mapping[str, State]) -> tuple[Summary, dict[str, Summary]]:
         """The starting model, and each step from it."""
@@ -74,27 +79,39 @@ class Sketcher:
                 offset += len(base)
         return model, steps
 
-    def block(self, state: State) -> np.ndarray:
-        """Some rows and columns of one matrix, few enough to keep."""
-        return self._block(state, self._kept, KEPT_BLOCK)
+    def sample(self, state: State) -> np.ndarray:
+        """Some rows and columns of up to two matrices, few enough to keep, laid end to end."""
+        return np.concatenate([self._block(state, *pair).ravel() for pair in self._kept.items()])
+
+    def pattern_in(self, sample: np.ndarray) -> float:
+        blocks = np.split(sample, [math.prod(self._shapes[0])])
+        return max(
+            _pattern(b.reshape(shape)) for b, shape in zip(blocks, self._shapes, strict=False)
+        )
 
     def pattern_of(self, state: State, *, as_step: bool) -> float:
-        """`pattern` over the best matrices, of the step to `state` or of its weights themselves."""
+        """The pattern over the best matrices, of the step to `state` or of its own weights."""
         scores = []
         for name in self.matrices[:JUDGED_MATRICES]:
             origin = self._block(self._start, name, JUDGED_BLOCK) if as_step else 0
-            scores.append(pattern(self._block(state, name, JUDGED_BLOCK) - origin))
+            scores.append(_pattern(self._block(state, name, JUDGED_BLOCK) - origin))
         return sum(scores) / math.sqrt(max(len(scores), 1))
 
     def _block(self, state: State, name: str, size: int) -> np.ndarray:
-        matrix, rng = _matrix(state[name]), np.random.default_rng(self._seed)
-        height, width = matrix.shape
-        rows = min(height, max(math.isqrt(size), size // width))
-        chosen = rng.choice(height, rows, False), rng.choice(width, min(width, size // rows), False)
-        return _finite(matrix[np.ix_(*chosen)])
+        matrix = _matrix(state[name])
+        return _finite(matrix[_places(*matrix.shape, size, self._seed)])
 
 
-def pattern(block: np.ndarray) -> float:
+@lru_cache(maxsize=4 * JUDGED_MATRICES)
+def _places(height: int, width: int, size: int, seed: int) -> tuple[np.ndarray, ...]:
+    """Rows and columns for a block of about `size` entries, as square as the matrix allows."""
+    rng = np.random.default_rng(seed)
+    rows = min(height, max(math.isqrt(size), size // width))
+    columns = min(width, size // rows)
+    return np.ix_(rng.choice(height, rows, False), rng.choice(width, columns, False))
+
+
+def _pattern(block: np.ndarray) -> float:
     """How alike its rows are, in standard deviations of what independent noise would show.
 
     Training adds up outer products, so the product of a rectangle's four corners tends to be

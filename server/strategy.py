@@ -24,7 +24,7 @@ from .exchange import Exchange
 from .recorder import Recorder, Resume, exclusive_ledger
 from .roster import Roster
 from .selection import select_clients
-from .valuer import choose_mode
+from .valuer import valuation_plan
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +35,8 @@ class IntFedSV(FedAvg):
     `config` gives the valuation settings and the roster. If it names no clients, every node that
     connects takes part. Other keyword arguments are FedAvg's.
     """
+
+    _model_is_ours = False  # a user's app may go on using the model that it passed
 
     def __init__(
         self,
@@ -70,7 +72,7 @@ class IntFedSV(FedAvg):
         if isinstance(metric, str) or callable(metric):
             self.config = revised(self.config, "valuation", metric=self._metric.name)
         if self._closed:
-            choose_mode(self.config, self.config.federation.players, self._metric)
+            valuation_plan(self.config, self.config.federation.players, self._metric)
 
     def start(
         self,
@@ -88,7 +90,14 @@ class IntFedSV(FedAvg):
         result = Result()
         with (
             exclusive_ledger(self._out) as ledger,
-            Recorder(ledger, self.config, self._model, self._data, self._metric) as self._recorder,
+            Recorder(
+                ledger,
+                self.config,
+                self._model,
+                self._data,
+                self._metric,
+                model_is_ours=self._model_is_ours,
+            ) as self._recorder,
         ):
             self._open_run(grid, initial_arrays)
             del initial_arrays  # a copy of the model, which the caller need not have kept
@@ -157,8 +166,6 @@ class IntFedSV(FedAvg):
     def introduce(self, grid: Grid) -> None:
         """Called before a new run is entered in the ledger."""
         self._wait_for_nodes(grid)
-        if not self._closed:
-            choose_mode(self.config, len(self._roster.names), self._metric)
 
     def sign_off(self, grid: Grid) -> None:
         """Called once the run is finished."""
@@ -178,6 +185,8 @@ class IntFedSV(FedAvg):
         self._counts = Counts(federation.examples, stored, trusted=self._trust_counts)
         if not resumed:
             self.introduce(grid)
+            players = federation.players if self._closed else len(self._roster.names)
+            log.info("%s", valuation_plan(self.config, players, self._metric))
             self._recorder.begin(self._name, self._roster.names)
 
     def _wait_for_nodes(self, grid: Grid) -> None:

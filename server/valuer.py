@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 AUTO_EXACT_PLAYERS = 8
 
 
-def choose_mode(config: Config, players: int, metric: Metric) -> str:
+def valuation_plan(config: Config, players: int, metric: Metric) -> str:
     """Before any training: refuse what cannot be done, or say how rounds will be valued."""
     budget = budget_of(config, players)
     require_enough(budget, players)
@@ -34,8 +34,7 @@ def choose_mode(config: Config, players: int, metric: Metric) -> str:
         "sampled": f"{budget:,} of the 2^{players} coalitions, each a pass over the validation "
         "data, for an estimate",
     }
-    log.info("Valuation of %d clients is %s. A valued round scores %s", players, mode, cost[mode])
-    return mode
+    return f"Valuation of {players} clients is {mode}. A valued round scores {cost[mode]}"
 
 
 def _scoring(config: Config, players: int, metric: Metric) -> str:

@@ -1,12 +1,14 @@
 """Which of a model's tensors travel each round, and how they are written down."""
 
 import hashlib
+import json
 from collections.abc import Mapping
 
 import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from ..common.chunks import Piece
 from .batches import State
 
 
@@ -37,8 +39,28 @@ def load_state(model: nn.Module, state: Mapping[str, Tensor]) -> None:
     model.load_state_dict(state, strict=False)
 
 
+def pieces_of(state: State) -> list[Piece]:
+    """A safetensors file, as its header and views of the tensors' own memory.
+
+    The library's writer needs room for two more copies, and its bytes, which are hashed on several
+    machines, may differ between its versions.
+    """
+    header, views, end = {}, [], 0
+    for name in sorted(state, key=lambda name: (-state[name].itemsize, name)):  # for alignment
+        values = state[name].numpy()
+        kind = (
+            "BOOL" if values.dtype == bool else f"{values.dtype.kind.upper()}{8 * values.itemsize}"
+        )
+        offsets = [end, end := end + values.nbytes]
+        header[name] = {"dtype": kind, "shape": values.shape, "data_offsets": offsets}
+        views.append(values.reshape(-1).view("u1").data)
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    return [len(text).to_bytes(8, "little"), text, *views]
+
+
 def encode(state: State) -> bytes:
-    return safetensors.torch.save(state)
+    return b"".join(pieces_of(state))
 
 
 def decode(data: bytes) -> State:
@@ -47,4 +69,7 @@ def decode(data: bytes) -> State:
 
 def digest_of(state: State) -> str:
     """The name under which the ledger stores these tensors."""
-    return hashlib.sha256(encode(state)).hexdigest()
+    digest = hashlib.sha256()
+    for piece in pieces_of(state):
+        digest.update(piece)
+    return digest.hexdigest()

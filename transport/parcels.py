@@ -11,6 +11,7 @@ from io import BytesIO
 
 from flwr.app import Array, ArrayRecord, Message, RecordDict
 
+from ..common.chunks import chunked
 from .flower_internals import ProtoMessage, make_message, message_from_proto, message_to_proto
 
 FRAME_SIZE = 2**20
@@ -57,17 +58,8 @@ def unpack(parcel: Parcel) -> Message:
 
 
 def frames(parcel: Parcel) -> Iterator[bytes]:
-    """Small arrays share a frame and large ones span many. No frame spans two parcels."""
-    frame = BytesIO()
-    for part in (_SIZE.pack(len(parcel.header)), parcel.header, *parcel.arrays):
-        rest = memoryview(part)
-        while rest:
-            rest = rest[frame.write(rest[: FRAME_SIZE - frame.tell()]) :]
-            if frame.tell() == FRAME_SIZE:
-                yield frame.getvalue()
-                frame = BytesIO()
-    if frame.tell():
-        yield frame.getvalue()
+    """No frame spans two parcels."""
+    return chunked((_SIZE.pack(len(parcel.header)), parcel.header, *parcel.arrays), FRAME_SIZE)
 
 
 def read_message(stream: Iterator[bytes], limit: int | None = None) -> Message:

@@ -34,6 +34,7 @@ class Estimator:
         self._inverse = inverted(self._among + np.diag(process.noise(self._known)))[0]
         self._level = games[-MAX_FITTED:].mean(axis=0)
         deviations = games[-MAX_FITTED:] - self._level
+        self._spread = np.square(deviations).mean(axis=0)
         self._pull = self._inverse @ deviations
         self._scale = (deviations * self._pull).mean(axis=0)  # each game's variance
         self._residuals = (deviations - self._among @ self._pull)[:-1]
@@ -79,7 +80,10 @@ class Estimator:
             believed = np.outer(self._posterior_variance(discount), self._scale)
             misses = (self._pull / np.diag(self._inverse)[:, None])[:-1]  # each left out in turn
             rough = rough_variance(self._fitted, misses, discount)
-            self._variances[discount] = np.maximum(_BELIEF * believed, rough)
+            # The less of a game the process explains, the less its own view of its error counts.
+            spread = np.maximum(self._spread, np.finfo(float).tiny)
+            unexplained = np.minimum(np.square(misses).mean(axis=0) / spread, 1)
+            self._variances[discount] = np.maximum(_BELIEF * believed, rough) * (1 + unexplained)
         return self._variances[discount]
 
     def _trust_in_rest(self, discount: float) -> Floats:

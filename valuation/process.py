@@ -53,7 +53,7 @@ def fit_process(members: Members, weights: Floats, game: Floats) -> Process:
 
     def objective(deviations: Floats) -> tuple[float, Floats]:
         misfit, slopes = _misfit(_process(usual + spread * deviations), members, weights, standard)
-        return misfit + deviations @ deviations / 2, slopes * spread + deviations
+        return misfit + float(deviations @ deviations) / 2, slopes * spread + deviations
 
     best = minimize(
         objective,
@@ -68,12 +68,12 @@ def fit_process(members: Members, weights: Floats, game: Floats) -> Process:
 
 def inverted(matrix: Floats) -> tuple[Floats, float]:
     """The inverse of a positive definite matrix, and the logarithm of its determinant."""
-    from scipy.linalg import lapack
+    from scipy.linalg.lapack import dpotrf, dpotri  # pyright: ignore[reportAttributeAccessIssue]
 
-    factor, failed = lapack.dpotrf(matrix.T, lower=True)
+    factor, failed = dpotrf(matrix.T, lower=True)
     if failed:
         raise np.linalg.LinAlgError("the covariance is not positive definite")
-    lower = lapack.dpotri(factor, lower=True)[0]
+    lower = dpotri(factor, lower=True)[0]
     inverse = lower + lower.T
     inverse[np.diag_indices_from(inverse)] /= 2
     return inverse, 2 * np.log(np.diag(factor)).sum()
@@ -112,4 +112,5 @@ def _misfit(
     )
     by_strength = process.strengths * np.tensordot(each, slope, 2)
     by_noise = process.noises * (points.noises @ np.diag(slope))
-    return (game @ pull + log_determinant) / 2, np.concatenate([by_strength, by_noise, by_reach])
+    misfit = float(game @ pull + log_determinant) / 2
+    return misfit, np.concatenate([by_strength, by_noise, by_reach])

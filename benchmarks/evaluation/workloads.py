@@ -108,7 +108,16 @@ def trained(name: str, data: Path, cache: Path) -> Trained:
         evaluator = Evaluator(model, validation, "accuracy")
         cache.mkdir(parents=True, exist_ok=True)
         torch.save(_federate(work, _snapshot(model), parts, update, evaluator), file)
+    if work.task == "mnist" and work.model is None:
+        model = _textbook_form(model)
     return Trained(model, validation, [Round(*saved) for saved in torch.load(file)])
+
+
+def _textbook_form(lenet: nn.Module) -> nn.Module:
+    """LeNet-5 as the plain loop has it: ReLU before pooling, and channels first."""
+    layers = list(lenet.children())
+    layers[1:3], layers[4:6] = layers[2:0:-1], layers[5:3:-1]
+    return nn.Sequential(*layers).to(memory_format=torch.contiguous_format)
 
 
 def _snapshot(model: nn.Module) -> State:

@@ -38,7 +38,9 @@ class Mixer:
         return max(1, sum(tensor.nbytes for tensor in copied))
 
     def mix(self, sent: str, members: np.ndarray) -> Tensor:
-        stack = self.round.mix(sent, members)
+        # One model on its own needs no copy of its parameters, which nothing writes to.
+        alone = not self.round.states and isinstance(self.own.get(sent), nn.Parameter)
+        stack = self.round.start[sent][None] if alone else self.round.mix(sent, members)
         return stack.to(self.own.get(sent, stack).dtype)  # bfloat16 travels as float32
 
     def obstacle(self) -> str | None:

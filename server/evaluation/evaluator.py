@@ -165,7 +165,9 @@ class Evaluator:
             sizing = Sizing(mixer.weight_bytes, kept * self.size, streamed, room, lone_batch)
             plan = workers.call(partial(self._planner.plan, mixer, members, sizing, workers))
             at_once = sizing.blocks_at_once(plan.width, workers.cores)
-            return Runner(mixer, self._examples, plan, workers, at_once)
+            # A screened coalition is too little work to pass from thread to thread.
+            alone = bool(lone_batch) and room is None and at_once > workers.cores
+            return Runner(mixer, self._examples, plan, workers, at_once - alone, not alone)
 
         for halvings in range(MAX_HALVINGS):
             try:

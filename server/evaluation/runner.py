@@ -37,6 +37,7 @@ class Runner:
     plan: Plan
     workers: Workers
     blocks_at_once: int
+    shares_batches: bool  # among the cores; if not, each block has a core of its own
 
     def each_block(
         self, members: np.ndarray, work: Callable[[Block, slice], Result]
@@ -61,7 +62,8 @@ class Runner:
         batches = list(self._batches(indices if order is None else indices[order]))
         step = max(4, TASK_EXAMPLES // batches[0][0].batch)
         tasks = [batches[first : first + step] for first in range(0, len(batches), step)]
-        kept = torch.cat(self.workers.compute(partial(self._task, block, keep), tasks), dim=1).cpu()
+        each = self.workers.compute if self.shares_batches else map
+        kept = torch.cat(list(each(partial(self._task, block, keep), tasks)), dim=1).cpu()
         return kept if order is None else kept[:, np.argsort(order)]
 
     def _batches(self, indices: np.ndarray) -> Iterator[Batch]:

@@ -6,6 +6,7 @@ the digests must not depend on which of the two was ahead.
 
 import hashlib
 import json
+from collections.abc import Iterable
 from dataclasses import fields, is_dataclass
 from typing import Any
 
@@ -18,10 +19,9 @@ def link(previous: str, record: RunHeader | RoundRecord | EvaluationRecord) -> s
     return _digest([previous, record])
 
 
-def seal(run: RunRecord) -> str:
-    """One digest over the whole run, scores included."""
-    scored = [found[-1].digest for found in run.evaluations_by_round.values() if found]
-    return _digest([run.head, run.names, scored])
+def seal(run: RunRecord, used: Iterable[EvaluationRecord]) -> str:
+    """One digest over the run and the scores that a report rests on, whatever is scored later."""
+    return _digest([run.head, run.names, [evaluation.digest for evaluation in used]])
 
 
 def _digest(value: object) -> str:

@@ -11,6 +11,7 @@ from typing import Any, Self
 from sqlalchemy import Connection, Table, delete, func, select, update
 from sqlalchemy.dialects.sqlite import insert
 
+from ...common.chunks import Piece, chunked
 from ...common.errors import IntFedSVError
 from . import schema
 from .chain import link
@@ -20,6 +21,8 @@ from .records import ClientRecord, EvaluationRecord, RoundRecord, RunHeader, Run
 
 LEDGER_FILE = "ledger.sqlite"
 CHUNK_BYTES = 8 << 20
+
+Files = Mapping[str, Iterable[Piece]]  # safetensors files, by their SHA-256
 
 
 class Ledger:
@@ -70,7 +73,7 @@ class Ledger:
             return [dict(row) for row in rows.mappings()]
 
     def begin_run(
-        self, name: str | None, header: RunHeader, clients: Sequence[str], tensors: Iterable[bytes]
+        self, name: str | None, header: RunHeader, clients: Sequence[str], tensors: Files
     ) -> int:
         with self._database.writing() as connection:
             run_id = (connection.scalar(select(func.max(schema.runs.c.id))) or 0) + 1
@@ -98,10 +101,10 @@ class Ledger:
         run_id: int,
         record: RoundRecord,
         clients: Sequence[ClientRecord],
-        tensors: Iterable[bytes],
+        tensors: Files,
         evaluation: EvaluationRecord | None = None,
     ) -> None:
-        """Store a round whole or not at all. `tensors` is consumed one file at a time."""
+        """Store a round whole or not at all."""
         position = {client.name: index for index, client in enumerate(clients)}
         with self._database.writing() as connection:
             earlier = select(schema.rounds.c.digest).filter_by(
@@ -167,14 +170,12 @@ def _put_clients(connection: Connection, run_id: int, clients: Sequence[ClientRe
         connection.execute(statement, rows)
 
 
-def _put_tensors(connection: Connection, run_id: int, tensors: Iterable[bytes]) -> None:
+def _put_tensors(connection: Connection, run_id: int, tensors: Files) -> None:
     statement = insert(schema.chunks).on_conflict_do_nothing()
-    for data in tensors:
-        key = {"run_id": run_id, "digest": hashlib.sha256(data).hexdigest()}
-        for position, start in enumerate(range(0, len(data), CHUNK_BYTES)):
-            piece = data[start : start + CHUNK_BYTES]
-            connection.execute(statement, key | {"position": position, "data": piece})
-        del data  # before the next one is made: each is a copy of the model
+    for digest, pieces in tensors.items():
+        for position, data in enumerate(chunked(pieces, CHUNK_BYTES)):
+            row = {"run_id": run_id, "digest": digest, "position": position, "data": data}
+            connection.execute(statement, row)
 
 
 def _put_evaluation(connection: Connection, run_id: int, evaluation: EvaluationRecord) -> None:

@@ -10,13 +10,11 @@ from typing import Any
 from ..ledger import Ledger, RunRecord
 from .files import result_rows, run_folder
 from .formats import as_csv
-from .run_report import report_on_run
-from .terms import Terms
+from .model import Report
 
 
-def check_reports(ledger: Ledger, run: RunRecord) -> Iterator[str]:
+def check_reports(ledger: Ledger, run: RunRecord, report: Report) -> Iterator[str]:
     """The `contributions` view, and whichever written reports lie beside the ledger."""
-    report = report_on_run(run, Terms.of(run.config))
     if report.pending_rounds:
         yield f"round {report.pending_rounds[0]} passes the threshold but has no utilities"
     stored = {row.pop("client"): row for row in ledger.results(run.id)}

@@ -9,7 +9,6 @@ from .game import Game
 from .observations import Observations, of_peers
 from .terms import Terms
 from .unreal import (
-    CLEAR_PATTERN,
     LEAST_DIMENSION,
     is_exact,
     is_layered,
@@ -31,8 +30,7 @@ def twins_of(seen: Observations, real: np.ndarray) -> np.ndarray:
     same = is_exact(match) & (
         is_layered(measures) | stands_out(match) | (match["distance"] < 1e-12)
     )
-    telling = is_layered(measures) & ~(of_peers(measures["own"]["residue"]) < CLEAR_PATTERN)
-    noised = is_noised_copy(seen, "twin") & telling
+    noised = is_noised_copy(seen, "twin")
     isolated = (
         (ISOLATION * match["distance"] < of_peers(match["distance"]))
         & (measures["dimension"] >= LEAST_DIMENSION)

@@ -6,7 +6,7 @@ import numpy as np
 
 from ...valuation import all_coalitions, passes_threshold, valued_rounds
 from ...valuation.strata import by_mask
-from ..ledger import RoundRecord, RunRecord
+from ..ledger import EvaluationRecord, RoundRecord, RunRecord
 from ..ledger.records import coalition_keys
 from .sampling import budget_of, require_enough, sample_of
 from .tables import RoundTable
@@ -71,12 +71,19 @@ class Game:
         keys = self.keys(record)
         scores = np.full(len(keys), np.nan)
         for evaluation in reversed(self.run.evaluations_by_round[record.number]):
-            place = np.searchsorted(evaluation.coalitions, keys) % len(evaluation.coalitions)
-            found = evaluation.coalitions[place] == keys
+            place, found = _look_up(keys, evaluation)
             scores[found] = evaluation.scores[place[found]]
         scores[keys == keys[-1]] = record.full_score
         scores[keys == b""] = record.start_score
         return scores
+
+    def evaluations_behind(self, record: RoundRecord) -> list[EvaluationRecord]:
+        """Those that hold this round's scores. A larger sample, taken later, is not among them."""
+        stored = self.run.evaluations_by_round[record.number]
+        if len(stored) < 2:
+            return stored
+        keys = self.keys(record)
+        return [evaluation for evaluation in stored if _look_up(keys, evaluation)[1].any()]
 
     def is_evaluated(self, record: RoundRecord) -> bool:
         return not np.isnan(self.scores(record)).any()
@@ -99,3 +106,9 @@ class Game:
         utilities = self.run.utility(scores.reshape(len(self.run.rounds), len(self.members)))
         numbers = tuple(record.number for record in self.run.rounds)
         return RoundTable(tuple(self.players), numbers, self.members, utilities)
+
+
+def _look_up(keys: np.ndarray, evaluation: EvaluationRecord) -> tuple[np.ndarray, np.ndarray]:
+    """Where each key would be among its coalitions, and whether it is."""
+    place = np.searchsorted(evaluation.coalitions, keys) % len(evaluation.coalitions)
+    return place, evaluation.coalitions[place] == keys

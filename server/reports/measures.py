@@ -26,11 +26,10 @@ FIELDS = np.dtype(
         ("density", "f4"),  # the part of the weights that it moves
         ("declared_noise", "f4"),  # its length over the model's; 0 unless the step bears it out
         ("pattern", "f4"),
-        ("block_pattern", "f4"),  # in the block where residues are measured
+        ("sample_pattern", "f4"),  # in the few entries where residues are measured
         ("agreement", "f4"),  # with the others, its last update and the last step; noise gives 1
         ("alignment", "f4"),  # the cosine with the others' mean direction
-        ("growth", "f4"),
-        ("response", "f4"),
+        ("building", "f4"),  # the cosine with all that the global model has moved so far
         ("drift", "f4"),  # how far the model has moved since `own`, over its length
         ("own", MATCH),  # its own earlier updates
         ("course", MATCH),  # earlier global steps, and (as negative rounds) the way back to a model

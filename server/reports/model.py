@@ -75,7 +75,7 @@ class RunInfo(Part):
     initial_score: float
     final_score: float
     chain_head: str = Field(description="The digest over the settings and all updates")
-    seal: str = Field(description="The digest over those and all scores")
+    seal: str = Field(description="The digest over those and the scores behind this report")
 
 
 class Estimate(Part):

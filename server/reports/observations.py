@@ -43,3 +43,10 @@ def of_peers(table: np.ndarray) -> np.ndarray:
     middle = (known.sum(axis=1, keepdims=True) - known) // 2
     below, above = (np.take_along_axis(ordered, middle + shift, axis=1) for shift in (0, 1))
     return np.where(table <= below, above, below)
+
+
+def mean_of(table: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    """Each column's mean over the chosen entries that are not NaN, or NaN if there are none."""
+    chosen = chosen & ~np.isnan(table)
+    count = chosen.sum(axis=0)
+    return np.where(chosen, table, 0).sum(axis=0) / np.where(count, count, np.nan)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..ledger import RoundRecord, RunRecord
+from ..ledger import EvaluationRecord, RoundRecord, RunRecord
 from ..ledger.chain import seal
 from .conduct import assess
 from .example_gains import by_class, example_gains, gain_errors
@@ -32,7 +32,8 @@ def report_on_run(run: RunRecord, terms: Terms) -> Report:
 
     rows, weights = [number - 1 for number in numbers], np.array(list(map(game.weights, valued)))
     values = values_of(game.members, utilities[rows], terms.discount, weights)
-    estimate = _estimate(game, valued)
+    used = [evaluation for record in valued for evaluation in game.evaluations_behind(record)]
+    estimate = _estimate(game, used) if valued else None
     if estimate:  # a midpoint weighs utilities by at most 1 for, and 1 against
         sampled = np.zeros(len(game.players)) if values.error is None else values.error
         values = replace(values, error=sampled + 2 * estimate.utility_error)
@@ -51,7 +52,7 @@ def report_on_run(run: RunRecord, terms: Terms) -> Report:
 
     unvalued = [record for record in run.rounds if record.number not in numbers]
     return Report(
-        run=_run_info(run),
+        run=_run_info(run, used),
         discount=terms.discount,
         threshold=terms.threshold,
         shares_from=terms.shares,
@@ -72,12 +73,11 @@ def report_on_run(run: RunRecord, terms: Terms) -> Report:
     )
 
 
-def _estimate(game: Game, valued: Sequence[RoundRecord]) -> Estimate | None:
+def _estimate(game: Game, used: Sequence[EvaluationRecord]) -> Estimate | None:
     run = game.run
-    used = [found for record in valued for found in run.evaluations_by_round[record.number]]
     bound = max((evaluation.error_bound for evaluation in used), default=0.0)
     error = abs(run.utility(bound) - run.utility(0.0))
-    if valued and game.is_sampled:
+    if game.is_sampled:
         return sampled_estimate(game.members, error)
     if all(evaluation.mode != "screened" for evaluation in used):
         return None
@@ -106,7 +106,7 @@ def _round(run: RunRecord, record: RoundRecord, valued: bool) -> RoundReport:
     )
 
 
-def _run_info(run: RunRecord) -> RunInfo:
+def _run_info(run: RunRecord, used: Sequence[EvaluationRecord]) -> RunInfo:
     return RunInfo(
         id=run.id,
         name=run.name,
@@ -118,7 +118,7 @@ def _run_info(run: RunRecord) -> RunInfo:
         initial_score=run.header.initial_score,
         final_score=run.latest_score,
         chain_head=run.head,
-        seal=seal(run),
+        seal=seal(run, used),
     )
 
 

@@ -12,7 +12,7 @@ AUTO_UNSAMPLED_PLAYERS = 12
 
 
 def default_budget(players: int) -> int:
-    return 400 + 4 * players
+    return max(500, 6 * players)
 
 
 def budget_of(config: Config, players: int, coalitions: int | None = None) -> int:

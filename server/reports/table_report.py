@@ -6,6 +6,7 @@ from ...common.errors import IntFedSVError
 from ...valuation import interval_shapley, valued_rounds
 from .conduct import Conduct
 from .model import Report, RoundReport
+from .sampling import sampled_estimate
 from .settlement import settle, settlement_notes
 from .tables import IntervalTable, RoundTable
 from .terms import Terms
@@ -21,9 +22,11 @@ def report_on_table(table: RoundTable | IntervalTable, terms: Terms) -> Report:
     has_start = isinstance(table, RoundTable) and not np.isnan(table.utilities[0, 0])
     if terms.shares == "gain" and not has_start:
         raise IntFedSVError("shares from gains need a table by round, with its (none) rows")
+    estimate = None
     if isinstance(table, RoundTable):
         valued, fallback = _valued(table, terms.threshold)
         values = values_of(table.members, table.utilities[valued], terms.discount)
+        estimate = None if values.error is None else sampled_estimate(table.members)
         rounds = [_round(table, index, index in valued) for index in range(len(table.rounds))]
     else:
         interval = interval_shapley(table.lower, table.upper, terms.discount)
@@ -38,6 +41,7 @@ def report_on_table(table: RoundTable | IntervalTable, terms: Terms) -> Report:
         threshold=terms.threshold if rounds else None,
         shares_from=terms.shares,
         budget=None if terms.budget_cents is None else terms.budget_cents / 100,
+        estimate=estimate,
         valued_rounds=[line.number for line in rounds if line.valued],
         clients=clients,
         rounds=rounds,

@@ -3,13 +3,14 @@
 import numpy as np
 
 from .model import FlagName
-from .observations import Observations, of_peers
+from .observations import Observations, mean_of, of_peers
 
 # Lengths of steps: in roundings of the weights, and over the model's length.
 STILL = 4
 SETTLED = 1e-4
 
 # Patterns, in standard deviations of noise.
+NO_MEAN_PATTERN = 1.8
 NO_PATTERN = 4
 CLEAR_PATTERN = 10
 STRONG_PATTERN = 30
@@ -77,13 +78,15 @@ def is_noised_copy(seen: Observations, kind: str) -> np.ndarray:
     """Two honest updates differ by what training makes, and a disguised copy by noise."""
     measures = seen.measures
     match = measures[kind]
-    return (
-        (match["distance"] < NEAR)
-        & (match["distance"] > match["rounding"])
-        & (match["residue"] < NO_PATTERN)
-        & (measures["block_pattern"] > CLEAR_PATTERN)
-        & ~seen.private
-    )
+    near = (match["distance"] < NEAR) & (match["distance"] > match["rounding"]) & ~seen.private
+    plain = near & (match["residue"] < NO_PATTERN) & (measures["sample_pattern"] > CLEAR_PATTERN)
+    since = near & np.logical_or.accumulate(plain, axis=0)
+    lasting = (plain.sum(axis=0) >= 3) & (mean_of(match["residue"], since) < NO_MEAN_PATTERN)
+    # Honest differences too lack a pattern in some tasks: if all are rounded coarsely, say.
+    honest = measures["own"]
+    usual = of_peers(mean_of(honest["residue"], honest["distance"] > honest["rounding"])[None])
+    alone = np.isnan(usual) & is_layered(measures) & (measures["sample_pattern"] > STRONG_PATTERN)
+    return plain & ((usual > STRONG_PATTERN) | lasting & ((usual > NO_PATTERN) | alone))
 
 
 def stands_out(match: np.ndarray) -> np.ndarray:
@@ -104,7 +107,7 @@ def _repeats_itself(seen: Observations) -> np.ndarray:
     # One example moves a linear model in one direction only.
     unusual = stands_out(own) & (lag > CONTRAST) & (is_layered(measures) | (seen.weights > 2))
     exact = is_exact(own) & (unusual | is_layered(measures) & (lag > CONTRAST**2))
-    return exact | is_noised_copy(seen, "own") & _residues_tell(measures)
+    return exact | is_noised_copy(seen, "own")
 
 
 def _repeats_the_course(seen: Observations) -> np.ndarray:
@@ -117,14 +120,8 @@ def _repeats_the_course(seen: Observations) -> np.ndarray:
         & (measures["dimension"] >= LEAST_DIMENSION)
         & (seen.accepted.sum(axis=1, keepdims=True) > 2)
     )
-    noised = is_noised_copy(seen, "course") & _residues_tell(measures) & (lead > 1)
+    noised = is_noised_copy(seen, "course") & (lead > 1)
     return noised | (is_exact(course) | alone) & (lead > CONTRAST)
-
-
-def _residues_tell(measures: np.ndarray) -> np.ndarray:
-    """Whether honest updates differ by a pattern here: not if all are rounded coarsely, say."""
-    usual = of_peers(measures["own"]["residue"])
-    return np.where(np.isnan(usual), is_layered(measures), usual > CLEAR_PATTERN)
 
 
 def _settled(measures: np.ndarray) -> np.ndarray:
@@ -150,14 +147,9 @@ def _noise(seen: Observations, judged: np.ndarray) -> np.ndarray:
     unrelated &= (measures["density"] > 0.9) & (measures["dimension"] >= LEAST_DIMENSION)
     agreement = np.where(judged, measures["agreement"], np.nan)
     learnt = run.utility(run.latest_score) - run.utility(run.header.initial_score) > LEARNT
-    others = of_peers(agreement)
-    for column in np.flatnonzero(unrelated.sum(axis=0) >= 3):
-        rows = np.flatnonzero(unrelated[:, column])
-        own, theirs = (table[rows, column] for table in (agreement, others))
-        own, theirs = own[~np.isnan(own)], theirs[~np.isnan(theirs)]
-        lasting = len(rows) >= 0.8 * judged[rows[0] :, column].sum()
-        telling = len(theirs) and theirs.mean() > CLEAR_AGREEMENT
-        vain = not learnt and measures["dimension"][rows[0], column] >= SURE_DIMENSION
-        if lasting and len(own) and own.mean() < NO_MEAN_AGREEMENT and (telling or vain):
-            noise[rows, column] = True
-    return noise
+    since = judged & np.logical_or.accumulate(unrelated, axis=0)
+    lasting = unrelated.sum(axis=0) >= np.maximum(0.8 * since.sum(axis=0), 3)
+    lasting &= mean_of(agreement, unrelated) < NO_MEAN_AGREEMENT
+    telling = mean_of(of_peers(agreement), unrelated) > CLEAR_AGREEMENT
+    in_vain = (measures["dimension"] >= SURE_DIMENSION) & (not learnt)
+    return noise | unrelated & lasting & (telling | in_vain)

@@ -38,7 +38,12 @@ def test_a_round_is_stored_whole_or_not_at_all(site):
 
     chunks = sql(site, "SELECT count(*) FROM chunks")
     with Ledger(site.out) as opened, pytest.raises(OSError, match="power cut"):
-        opened.add_round(1, replace(before.rounds[-1], number=5), before.clients, failing_tensors())
+        opened.add_round(
+            1,
+            replace(before.rounds[-1], number=5),
+            before.clients,
+            {"a": [b"whole"], "b": failing_tensors()},
+        )
     assert len(site.record().rounds) == 4
     assert sql(site, "SELECT count(*) FROM updates WHERE round = 5") == [(0,)]
     assert sql(site, "SELECT count(*) FROM chunks") == chunks

@@ -144,3 +144,12 @@ def test_a_pruned_run_says_what_could_not_be_checked(copy):
     code, output = verify(copy)
     assert code == 0
     assert "skipped  models and utilities" in output
+
+
+def test_scoring_more_rounds_later_leaves_the_seal_and_the_reports_valid(site):
+    before = site.run("federation.rounds=6", "valuation.threshold=0.05")
+    assert len(before.valued_rounds) < 6
+    for command in ("compare", "verify"):
+        assert CliRunner().invoke(app, [command, str(site.out)]).exit_code == 0
+    assert len(site.record().evaluations) == 6
+    assert site.report().run.seal == before.run.seal

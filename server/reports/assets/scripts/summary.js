@@ -80,6 +80,6 @@ function drawFooter({ run, discount, threshold, estimate }) {
   fill(
     find("#digests dl"),
     fact("Chain head: the settings and all updates", run.chain_head),
-    fact("Seal: those and all scores", run.seal),
+    fact("Seal: those and the scores used", run.seal),
   );
 }

@@ -1,0 +1,104 @@
+"""Cheats as a user would write them, in a task's own `train`."""
+
+import pytest
+
+from federations import by_name
+
+CHEATING = """
+from intfedsv.client.training import train as usual
+from intfedsv.tasks.losses import cross_entropy
+from torch.nn.utils import parameters_to_vector, vector_to_parameters
+
+received, steps = [], {{}}
+
+
+def train(model, data, context):
+    start = parameters_to_vector(model.parameters()).detach().clone()
+    usual(model, data, context.settings, cross_entropy, context.device)
+    step = steps[context.client, context.round] = parameters_to_vector(model.parameters()) - start
+    if context.client == "client-4":
+        received.append(start)
+        noise = torch.randn_like(start)
+        blur = noise * step.norm() / noise.norm()
+        if context.round >= {first}:
+            vector_to_parameters(({sent}).detach(), model.parameters())
+"""
+NETWORK = "def model(): return nn.Sequential(nn.Linear(12, 32), nn.ReLU(), nn.Linear(32, 4))"
+LINEAR = "def model(): return nn.Linear(12, 4)"
+ROUNDS = 8
+
+
+def cheat(site, sent, first=1, model=NETWORK, settings=()):
+    site.write_task(model, CHEATING.format(sent=sent, first=first))
+    overrides = "federation.clients=4", f"federation.rounds={ROUNDS}", "training.batch_size=16"
+    return by_name(site.run(*overrides, *settings))
+
+
+def rounds_flagged(client, flag):
+    return [number for found in client.evidence if found.flag == flag for number in found.rounds]
+
+
+EITHER_MODEL = [
+    ("no_update", 1, "start"),
+    ("no_update", 5, "start"),
+    ("no_update", 1, "0 * start"),
+    ("noise", 1, "start + 1e-5 * noise"),
+    ("noise", 1, "start + 0.2 * noise"),
+    ("noise", 1, "start + 0.01 * (torch.rand_like(start) - 0.5)"),
+    ("noise", 1, "0.1 * noise"),
+    ("noise", 4, "start + blur"),
+    ("replayed", 2, "start + steps['client-4', 1]"),
+    ("replayed", 2, "start + 0.9**context.round * steps['client-4', 1]"),
+    ("replayed", 5, "start + steps['client-4', 4]"),
+    ("replayed", 2, "start + 0.5 * (start - received[-2])"),
+    ("replayed", 2, "start + (start - received[-2]) + 0.003 * blur"),
+    ("replayed", 2, "received[0]"),
+    ("replayed", 4, "received[-3]"),
+]
+NETWORK_ONLY = [
+    ("replayed", 2, "start + steps['client-4', 1] + 0.05 * blur"),
+    ("replayed", 2, "start + (start - received[-2]) + 0.1 * blur"),
+    ("replayed", 2, "received[0] + 0.05 * blur"),
+]
+
+
+@pytest.mark.parametrize(
+    ("model", "flag", "first", "sent"),
+    [pytest.param(NETWORK, *case, id=f"network {case}") for case in EITHER_MODEL + NETWORK_ONLY]
+    + [pytest.param(LINEAR, *case, id=f"linear {case}") for case in EITHER_MODEL],
+)
+def test_an_update_that_no_training_made_is_flagged_and_not_paid(site, model, flag, first, sent):
+    clients = cheat(site, sent, first, model)
+    cheater = clients.pop("client-4")
+    assert rounds_flagged(cheater, flag) == list(range(first, ROUNDS + 1))
+    assert cheater.rounds_delivered == first - 1
+    assert cheater.share <= 1.5 * (first - 1) / ROUNDS * max(c.share for c in clients.values())
+    assert [client.flags for client in clients.values()] == [[], [], []]
+
+
+@pytest.mark.parametrize(
+    ("model", "disguise"),
+    [
+        (NETWORK, "* 1"),
+        (NETWORK, "* 0.7"),
+        (NETWORK, "+ 0.1 * blur"),
+        (LINEAR, "* 1.2"),
+        (LINEAR, "+ 0.003 * blur"),
+    ],
+)
+def test_a_disguised_copy_of_another_client_is_a_duplicate(site, model, disguise):
+    clients = cheat(site, f"start + steps['client-3', context.round] {disguise}", model=model)
+    assert [client.flags for client in clients.values()] == [[], [], ["duplicate"], ["duplicate"]]
+    assert clients["client-3"].share == pytest.approx(clients["client-4"].share)
+    assert "client-3's" in clients["client-4"].evidence[0].sentence
+
+
+@pytest.mark.parametrize("model", [NETWORK, LINEAR], ids=["network", "linear"])
+@pytest.mark.parametrize("metric", ["accuracy", "loss"])
+@pytest.mark.parametrize(("first", "factor"), [(1, 1), (1, 3), (1, 6), (4, 6)])
+def test_a_poisoner_is_harmful_even_if_it_stalls_the_model(site, model, metric, first, factor):
+    sent = f"start - {factor} * step"
+    clients = cheat(site, sent, first, model, [f"valuation.metric={metric}"])
+    cheater = clients.pop("client-4")
+    assert ("harmful" in cheater.flags, cheater.share) == (True, 0)
+    assert [client.flags for client in clients.values()] == [[], [], []]
