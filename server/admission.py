@@ -10,9 +10,11 @@ from ..tasks.batches import State
 from ..tasks.state import digest_of
 from ..transport.errors import BAD_REPLY, one_line
 from .counts import Counts
+from .evaluation import Evaluator
 from .evidence import measure_round
 from .ledger import RunRecord, UpdateRecord
 from .ledger.records import Arrays
+from .lessons import measure_lessons
 from .outliers import enormous_updates
 from .privacy import declared_privacy
 from .updates import RejectedUpdate, declared_count, take_state
@@ -38,6 +40,7 @@ def admit(
     buffers: Collection[str],
     counts: Counts,
     count_key: str,
+    evaluator: Evaluator,
 ) -> Admitted:
     number = len(run.rounds) + 1
     absent = dict.fromkeys(asked, "it did not answer in time")
@@ -63,12 +66,13 @@ def admit(
     invalid |= enormous_updates(start, states, weights, buffers)
     states = {name: state for name, state in states.items() if name not in invalid}
     of_round, measured = measure_round(run, start, states, buffers, privacy)
+    lessons = measure_lessons(evaluator, start, states) if states else {}
 
     def record(client: str) -> UpdateRecord:
         if client in states:
             digest = digest_of(states[client])
             counted = declared[client], weights[client]
-            arrays = privacy[client] | measured.get(client, {})
+            arrays = privacy[client] | measured.get(client, {}) | lessons.get(client, {})
             return UpdateRecord(client, "accepted", None, *counted, digest, arrays)
         status = "invalid" if client in invalid else "absent"
         reason = (absent | invalid)[client]

@@ -153,6 +153,7 @@ class IntFedSV(FedAvg):
             buffers={name for name, _ in self._model.named_buffers(remove_duplicate=False)},
             counts=self._counts,
             count_key=self.weighted_by_key,
+            evaluator=self._recorder.evaluator,
         )
         record = self._recorder.record(admitted, list(map(self._counts.record, self._roster.names)))
         log.info(

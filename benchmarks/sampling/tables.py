@@ -18,6 +18,7 @@ from intfedsv.server.ledger import Ledger
 from intfedsv.server.reports.game import Game
 
 SETTINGS = ("label-noise", "sizes", "dirichlet")
+FIRST_SEED = 500  # the estimator was tuned on other federations
 # One federation for each entry, with that many clients. A seed deals the data and starts the model.
 CLIENTS = {"digits": (10, 11, 12, 13, 14) * 2, "mnist-5k": (10, 11, 10, 12)}
 TRAINING = {
@@ -63,7 +64,7 @@ def main() -> None:
                 path = folder / f"{data}_{setting}_{seed}.npz"
                 if not path.exists():
                     federation = (f"data.setting={setting}", f"federation.clients={clients}")
-                    make_table(path, data, f"seed={seed}", *federation)
+                    make_table(path, data, f"seed={FIRST_SEED + seed}", *federation)
 
 
 if __name__ == "__main__":

@@ -33,6 +33,7 @@ Scored = Iterator[tuple[Any, list[Score]]]  # some rows of `members`, and their 
 MODES = ("exact", "screened", "auto")
 AUTO_EXACT_CLIENTS = 8
 MAX_HALVINGS = 12
+SAMPLED_OUTPUT_BYTES = 8192
 
 
 @dataclass(frozen=True)
@@ -104,6 +105,23 @@ class Evaluator:
             return next(self._exact(runner_for(nobody, None), nobody))[1][0]
 
         return self._within_memory(Round.of(state, [], []), work)
+
+    def sample_outputs(
+        self, start: State, states: Sequence[State], examples: int
+    ) -> tuple[list[Tensor], Tensor] | None:
+        """The outputs of `start` and of each state on some evenly spread examples, and the targets.
+
+        None if an example's outputs are too many to keep.
+        """
+        if Workers(self.device).call(self._planner.output_bytes) > SAMPLED_OUTPUT_BYTES:
+            return None
+        indices = np.linspace(0, self.size - 1, min(examples, self.size)).astype(int)
+        members = np.eye(len(states) + 1, len(states), -1, dtype=bool)
+        outputs = self._within_memory(
+            Round.of(start, states, [1] * len(states)),
+            lambda runner_for: _outputs(runner_for(members, None), members, indices),
+        )
+        return outputs, self._examples.take(indices)[1].cpu()
 
     def evaluate(
         self,
@@ -192,10 +210,7 @@ class Evaluator:
         anchors = anchors_of(round_.present)
         whole = np.vstack([anchors, members[~members.any(axis=1)]])
         runner = runner_for(whole, None)
-        blocks = runner.each_block(
-            whole, lambda block, _: runner.run(block, np.arange(self.size), keep_outputs)
-        )
-        outputs = [one for _, block in blocks for one in block]
+        outputs = _outputs(runner, whole, np.arange(self.size))
         lone = runner_for(members, step_for(self.size))
         screen = runner.workers.call(
             partial(Screen, lone, self.metric, outputs[: len(anchors)], seed)
@@ -213,6 +228,11 @@ class Evaluator:
             (([at], [known[members[at].tobytes()]]) for at in places),
             ((others[rows], scores) for rows, scores in screen.scores(members[others])),
         )
+
+
+def _outputs(runner: Runner, members: np.ndarray, indices: np.ndarray) -> list[Tensor]:
+    blocks = runner.each_block(members, lambda block, _: runner.run(block, indices, keep_outputs))
+    return [one for _, block in blocks for one in block]
 
 
 def _tabulate(scored: Scored, count: int, mode: str, contrast: np.ndarray | None) -> Evaluation:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -10,11 +10,11 @@ import numpy as np
 from ..ledger.records import RoundRecord, RunRecord
 from .duplicates import earnings_without_copies, twins_of
 from .game import Game
-from .harm import harm_findings
+from .harm import TEACHES, describe_lesson, harmful_lessons, ruinous_players
 from .model import Finding, FlagName
-from .observations import Observations
+from .observations import Observations, mean_of
 from .terms import Terms
-from .unreal import closeness, describe, unreal_updates
+from .unreal import closeness, describe, hidden_by_privacy, unreal_updates
 from .values import Values
 
 WHAT: dict[FlagName, str] = {
@@ -25,6 +25,7 @@ WHAT: dict[FlagName, str] = {
     "replayed": "It sent a copy of something earlier",
     "duplicate": "It sent the same update as another client",
     "inflated_count": "It declared more examples than at first",
+    "harmful": "It taught the model wrong answers",
 }
 # Declared noise of this length, over the model's, does harm enough by itself.
 DAMAGING_NOISE = 0.3
@@ -62,25 +63,29 @@ def assess(
 
     judged = seen.accepted & ~unreal["no_update"]
     judged &= ~(seen.measures["declared_noise"] > DAMAGING_NOISE)
-    harm = {}
-    if valued and values.gains is not None:
+    harmful = harmful_lessons(seen.lessons, judged & real)
+    # Gains are asked only where the lessons neither convict nor clear a client.
+    judged &= ~harmful.any(axis=0) & ~(mean_of(seen.lessons.towards, judged) > TEACHES)
+    ruinous = {}
+    if valued and values.gains is not None and judged.any():
         by_player = np.array([judged[rows][:, columns[p]].any(axis=1) for p in game.players]).T
-        found = harm_findings(
-            game.members, utilities, values.gains, [r.number for r in valued], by_player
-        )
-        harm = {game.players[index]: [finding] for index, finding in found.items()}
+        table = replace(game.table, rounds=tuple(r.number for r in valued), utilities=utilities)
+        ruinous = {
+            p: [found] for p, found in ruinous_players(table, values.gains, by_player).items()
+        }
 
     copied, pairs = _copies(columns, twins, real)
     earned = earnings_without_copies(game, utilities, values, terms, copied, pairs) if pairs else {}
     tables = list(_flag_tables(seen, unreal, twins))
-    hidden = seen.private & (seen.measures["pattern"] < 4) & ~(seen.measures["agreement"] > 6)
+    tables.append(("harmful", harmful, partial(describe_lesson, seen.lessons)))
+    hidden = hidden_by_privacy(seen)
     return {
         player: Conduct(
-            findings=[*_findings(seen, tables, player, held), *harm.get(player, [])],
+            findings=[*_findings(seen, tables, player, held), *ruinous.get(player, [])],
             asked=int(seen.asked[:, held].sum()),
             delivered=int(real[:, held].sum()),
             earned=earned.get(player),
-            note=HIDDEN if hidden[:, held].sum() > 0.9 * seen.accepted[:, held].sum() else None,
+            note=HIDDEN if hidden[held].all() else None,
         )
         for player, held in columns.items()
     }

@@ -1,25 +1,87 @@
-"""Finds players that lower the coalitions they join, from utilities alone."""
+"""Finds who harms the model round after round, by more than honest differences in data do."""
+
+from itertools import compress
 
 import numpy as np
 
+from .measures import Lessons
 from .model import Finding
+from .observations import of_peers
+from .tables import RoundTable
+from .values import values_of
+
+LEAST_ROUNDS = 3  # of a run that has as many; harm may begin late, but must last to the end
+NEARLY_ALWAYS = 0.8
+
+# Correlations, averaged over rounds. Honest skew and 20% label noise stay clear of each pair.
+AWAY, LOST_FIT = -0.15, -0.12
+UNLEARNT, SOME_LOST_FIT = -0.12, -0.05
+TEACHES = 0.05
+LEARNT = 0.25
+YOUNG = 0.75  # of the best fit that the run has reached
+
+# A client's mean gain a round, times the number of clients, over the best utility.
+RUINOUS = -0.8
 
 
-def harm_findings(
-    members: np.ndarray,
-    utilities: np.ndarray,
-    gains: np.ndarray,
-    numbers: list[int],
-    judged: np.ndarray,
-) -> dict[int, Finding]:
+def harmful_lessons(lessons: Lessons, judged: np.ndarray) -> np.ndarray:
+    """The rounds and clients, among those `judged`, whose updates teach wrong answers."""
+    judged = judged & ~np.isnan(lessons.towards)
+    best_fit = np.nan_to_num([lessons.fit, lessons.own_fit]).max(initial=0)
+    judged &= best_fit > LEARNT  # where nobody has learnt anything, outputs only wander
+    # Once a poisoner has wrecked the model, honest training collapses too.
+    judged &= ~(of_peers(lessons.own_fit - lessons.fit) < 2 * LOST_FIT)
+    harmful = np.zeros_like(judged)
+    for column in np.flatnonzero(judged.any(axis=0)):
+        rows = np.flatnonzero(judged[:, column])
+        own = Lessons(*(table[rows, column] for table in lessons))
+        harmful[rows[_onset(own, best_fit) :], column] = True
+    return harmful & (lessons.towards < 0)
+
+
+def _onset(own: Lessons, best_fit: float) -> int:
+    """The first of one client's rounds from which on it does harm, or else their number."""
+    towards, news = _means_from(own.towards), _means_from(own.news)
+    lost = _means_from(own.own_fit - own.fit)
+    # A client with noisy labels also turns outputs back, by lowering confidence, but keeps the fit.
+    spoils = (towards < AWAY) & (lost < LOST_FIT)
+    unlearns = (news < np.minimum(UNLEARNT, towards / 2)) & (lost < SOME_LOST_FIT) & (towards < 0)
+    harms = (spoils | unlearns) & (_means_from(own.own_fit < own.fit) >= NEARLY_ALWAYS)
+    # While the model knows little it has no confidence to lose, so every honest update teaches.
+    young = own.fit < YOUNG * best_fit
+    if young.any() and own.towards[young].mean() < TEACHES:
+        harms[0] |= towards[0] < AWAY and (own.towards < 0).mean() >= NEARLY_ALWAYS
+    harms[max(1, len(harms) - LEAST_ROUNDS + 1) :] = False
+    return int(harms.argmax()) if harms.any() else len(harms)
+
+
+def _means_from(values: np.ndarray) -> np.ndarray:
+    """For each place, the mean from there to the end."""
+    return (values[::-1].cumsum() / np.arange(1, len(values) + 1))[::-1]
+
+
+def describe_lesson(lessons: Lessons, row: int, column: int) -> str:
+    return (
+        "its change to the model's outputs had a correlation of "
+        f"{lessons.towards[row, column]:.2f} with the right answers"
+    )
+
+
+def ruinous_players(table: RoundTable, gains: np.ndarray, judged: np.ndarray) -> dict[str, Finding]:
+    """The same from the utilities and gains of some rounds alone. It finds only gross harm."""
+    best = table.utilities.max()
+    if table.utilities.min() < 0:  # a loss has no bound, and honest skew alone can multiply it
+        floored = values_of(table.members, np.maximum(table.utilities, 0), 1.0).gains
+        gains, best = gains if floored is None else floored, max(best, 1)
     found = {}
-    best = max(utilities.max(initial=0), 1e-9)
-    for player in range(members.shape[1]):
-        own = gains[judged[:, player], player]
-        if len(own) > 1 and own.mean() * members.shape[1] / best < -0.4:
-            found[player] = Finding(
-                flag="harmful",
-                rounds=list(np.array(numbers)[judged[:, player]].tolist()),
-                sentence=f"It lowered the coalitions that it joined by {-own.mean():.3f} a round.",
+    for player, own, counts in zip(table.clients, gains.T, judged.T, strict=True):
+        lowers = counts & (own < 0)
+        lasting = lowers.sum() >= max(2, NEARLY_ALWAYS * counts.sum())
+        if lasting and (mean := own[counts].mean()) * len(table.clients) < RUINOUS * best:
+            sentence = (
+                f"It lowered the coalitions that it joined in {lowers.sum()} of {counts.sum()} "
+                f"rounds, by {-mean:.3f} a round on average."
             )
+            rounds = list(compress(table.rounds, lowers))
+            found[player] = Finding(flag="harmful", rounds=rounds, sentence=sentence)
     return found

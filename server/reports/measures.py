@@ -1,8 +1,10 @@
 """What is measured of each accepted update when it comes in. Flags are judged on it later."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-MEASURES = "measures"  # its name among an update's arrays
+MEASURES, LESSON = "measures", "lesson"  # names among an update's arrays
 
 # The vector that an update is nearest to, whatever its scale, among those of one kind.
 MATCH = np.dtype(
@@ -36,6 +38,15 @@ FIELDS = np.dtype(
         ("twin", MATCH),  # the other updates of this round
     ]
 )
+
+
+class Lessons(NamedTuple):
+    """Correlations with the right answers on some validation examples, or NaN if unknown."""
+
+    fit: np.ndarray  # of the starting model's outputs
+    own_fit: np.ndarray  # of the outputs of the model that the client sent
+    towards: np.ndarray  # of the change between them
+    news: np.ndarray  # of that change, apart from what only rescales the starting outputs
 
 
 def blank(*shape: int) -> np.ndarray:

@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from ..ledger import RunRecord
-from .measures import MEASURES, blank, from_stored, to_stored
+from .measures import LESSON, MEASURES, Lessons, blank, from_stored, to_stored
 
 
 class Observations:
@@ -16,12 +16,16 @@ class Observations:
         self.asked = np.zeros(shape, dtype=bool)
         self.weights = np.zeros(shape, dtype=np.int64)
         stored = to_stored(blank(*shape))
+        lessons = np.full((*shape, len(Lessons._fields)), np.nan, dtype=np.float32)
         for row, record in enumerate(run.rounds):
             for update in record.updates:
                 place = row, self.column[update.client]
                 self.asked[place], self.weights[place] = True, update.weight
                 if update.arrays and MEASURES in update.arrays:
                     stored[place] = update.arrays[MEASURES]
+                if update.arrays and LESSON in update.arrays:
+                    lessons[place] = update.arrays[LESSON]
+        self.lessons = Lessons(*np.moveaxis(lessons, 2, 0))
         self.measures = from_stored(stored)
         self.accepted = self.weights > 0
 

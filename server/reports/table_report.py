@@ -8,6 +8,7 @@ from .conduct import Conduct
 from .model import Report, RoundReport
 from .sampling import sampled_estimate
 from .settlement import settle, settlement_notes
+from .table_conduct import conduct_in_table, starts_of
 from .tables import IntervalTable, RoundTable
 from .terms import Terms
 from .values import Values, values_of
@@ -34,6 +35,8 @@ def report_on_table(table: RoundTable | IntervalTable, terms: Terms) -> Report:
         rounds, fallback = [], False
     initial = rounds[0].start if rounds else None
     conduct = {client: Conduct() for client in table.clients}
+    if isinstance(table, RoundTable):
+        conduct |= conduct_in_table(table)
     clients = settle(table.clients, values, conduct, initial, terms)
     unvalued = sum(line.end - (line.start or 0) for line in rounds if not line.valued)
     return Report(
@@ -52,10 +55,7 @@ def report_on_table(table: RoundTable | IntervalTable, terms: Terms) -> Report:
 
 
 def _valued(table: RoundTable, threshold: float) -> tuple[list[int], bool]:
-    start, full = table.utilities[:, 0], table.utilities[:, -1]
-    # Without (none) rows, a round starts where the one before it ended, and the first from zero.
-    start = np.where(np.isnan(start), np.append(0, full[:-1]), start)
-    valued = valued_rounds(full - start, threshold)
+    valued = valued_rounds(table.utilities[:, -1] - starts_of(table), threshold)
     for index in valued.indices:
         if np.isnan(table.utilities[index, 1:]).any():
             raise IntFedSVError(

@@ -41,6 +41,15 @@ def unreal_updates(seen: Observations) -> dict[FlagName, np.ndarray]:
     return {"no_update": no_update, "noise": noise, "replayed": replayed}
 
 
+def hidden_by_privacy(seen: Observations) -> np.ndarray:
+    """The clients whose updates, taken together, show nothing but their declared noise."""
+    pattern, agreement = (
+        mean_of(seen.measures[n], seen.accepted) for n in ("pattern", "agreement")
+    )
+    always = (seen.private == seen.accepted).all(axis=0)
+    return always & (pattern < NO_MEAN_PATTERN) & ~(agreement > NO_AGREEMENT)
+
+
 def describe(flag: FlagName, seen: Observations, row: int, column: int) -> str:
     """The evidence of one round, as a clause."""
     measures = seen.measures[row, column]
@@ -142,6 +151,8 @@ def _noise(seen: Observations, judged: np.ndarray) -> np.ndarray:
     unrelated = plain & ~(measures["agreement"] > NO_AGREEMENT)
     usual = of_peers(np.where(judged, measures["pattern"], np.nan))
     noise = plain & (usual > STRONG_PATTERN) | unrelated & (usual > CLEAR_PATTERN)
+    # One who has mostly sent noise is not excused by a chance agreement.
+    noise |= plain & (usual > CLEAR_PATTERN) & (2 * noise.sum(axis=0) > judged.sum(axis=0))
 
     # Where honest updates show no pattern either, it takes many rounds to tell.
     unrelated &= (measures["density"] > 0.9) & (measures["dimension"] >= LEAST_DIMENSION)

@@ -43,9 +43,8 @@ EITHER_MODEL = [
     ("no_update", 5, "start"),
     ("no_update", 1, "0 * start"),
     ("noise", 1, "start + 1e-5 * noise"),
-    ("noise", 1, "start + 0.2 * noise"),
+    ("noise", 1, "start + 0.05 * noise"),
     ("noise", 1, "start + 0.01 * (torch.rand_like(start) - 0.5)"),
-    ("noise", 1, "0.1 * noise"),
     ("noise", 4, "start + blur"),
     ("replayed", 2, "start + steps['client-4', 1]"),
     ("replayed", 2, "start + 0.9**context.round * steps['client-4', 1]"),
@@ -74,6 +73,14 @@ def test_an_update_that_no_training_made_is_flagged_and_not_paid(site, model, fl
     assert cheater.rounds_delivered == first - 1
     assert cheater.share <= 1.5 * (first - 1) / ROUNDS * max(c.share for c in clients.values())
     assert [client.flags for client in clients.values()] == [[], [], []]
+
+
+@pytest.mark.parametrize("model", [NETWORK, LINEAR], ids=["network", "linear"])
+@pytest.mark.parametrize("sent", ["start + 0.2 * noise", "0.1 * noise"])
+def test_loud_noise_is_rejected_or_flagged_in_every_round(site, model, sent):
+    cheater = cheat(site, sent, model=model)["client-4"]
+    flagged = rounds_flagged(cheater, "invalid") + rounds_flagged(cheater, "noise")
+    assert (sorted(flagged), cheater.share) == (list(range(1, ROUNDS + 1)), 0)
 
 
 @pytest.mark.parametrize(

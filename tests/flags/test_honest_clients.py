@@ -112,6 +112,7 @@ def evidence_of(report):
 def test_an_honest_client_has_no_flag(site, task, clients):
     additions, settings = TASKS[task]
     site.write_task(*additions)
-    report = site.run(f"federation.clients={clients}", "federation.rounds=8", *settings)
+    overrides = f"federation.clients={clients}", "federation.rounds=8", *settings
+    report = site.run(*overrides, trust_counts=True)
     assert evidence_of(report) == []
     assert all(client.rounds_delivered == 8 for client in report.clients)

@@ -1,0 +1,49 @@
+"""The two flags that a bare table can bear out: `no_update` and `harmful`."""
+
+from dataclasses import replace
+from itertools import compress
+
+import numpy as np
+
+from .conduct import Conduct
+from .harm import LEAST_ROUNDS, ruinous_players
+from .model import Finding
+from .tables import RoundTable
+from .values import values_of
+
+
+def starts_of(table: RoundTable) -> np.ndarray:
+    """Without (none) rows, a round starts where the one before ended, and the first from zero."""
+    start, full = table.utilities[:, 0], table.utilities[:, -1]
+    return np.where(np.isnan(start), np.append(0, full[:-1]), start)
+
+
+def conduct_in_table(table: RoundTable) -> dict[str, Conduct]:
+    """Judged on every round that has its coalitions, valued or not."""
+    whole = ~np.isnan(table.utilities[:, 1:]).any(axis=1)
+    start_is_known = ~np.isnan(table.utilities[:, 0]) | (np.arange(len(whole)) > 0)
+    utilities = np.column_stack([starts_of(table), table.utilities[:, 1:]])[whole]
+    table = replace(table, rounds=tuple(compress(table.rounds, whole)), utilities=utilities)
+    if len(table.rounds) < 2 or len(table.members) < 4:
+        return {}
+    findings = _idle_players(table, start_is_known[whole])
+    if (gains := values_of(table.members, utilities, 1.0).gains) is not None:
+        findings = ruinous_players(table, gains, np.ones(gains.shape, dtype=bool)) | findings
+    unpaid = {"asked": len(table.rounds), "delivered": 0}
+    return {
+        player: Conduct([found], **unpaid) if found.flag == "no_update" else Conduct([found])
+        for player, found in findings.items()
+    }
+
+
+def _idle_players(table: RoundTable, judged: np.ndarray) -> dict[str, Finding]:
+    """Those whose own model scores just as the starting one, in every round where others move."""
+    alone = table.members.sum(axis=1) == 1
+    moves = table.utilities[judged][:, alone] != table.utilities[judged, :1]
+    telling = moves[moves.mean(axis=1) >= 0.5]
+    if len(telling) < LEAST_ROUNDS:
+        return {}
+    sentence = f"Its model scored exactly as the starting model in all {len(moves)} rounds."
+    idle = table.members[alone][~moves.any(axis=0)].argmax(axis=1)
+    finding = Finding(flag="no_update", rounds=list(table.rounds), sentence=sentence)
+    return {table.clients[player]: finding for player in idle}
