@@ -120,10 +120,6 @@ class _Past:
         cosines = [mine @ other for other in theirs if other.any()]
         if cosines:
             measures["agreement"] = (len(model) - 1) * np.square(cosines).mean()
-        measures["alignment"] = _unit(step.sketch) @ _unit(crowd)
-        if self._models:
-            learnt = model - self._models[min(self._models)].sketch
-            measures["building"] = _unit(step.sketch) @ _unit(learnt)
         measures["sample_pattern"] = self._sketcher.pattern_in(step.sample)
         if measures["matrices"] < 2 and _only_signs(step.sample):
             return

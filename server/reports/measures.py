@@ -30,8 +30,6 @@ FIELDS = np.dtype(
         ("pattern", "f4"),
         ("sample_pattern", "f4"),  # in the few entries where residues are measured
         ("agreement", "f4"),  # with the others, its last update and the last step; noise gives 1
-        ("alignment", "f4"),  # the cosine with the others' mean direction
-        ("building", "f4"),  # the cosine with all that the global model has moved so far
         ("drift", "f4"),  # how far the model has moved since `own`, over its length
         ("own", MATCH),  # its own earlier updates
         ("course", MATCH),  # earlier global steps, and (as negative rounds) the way back to a model
