@@ -132,15 +132,7 @@ def _evaluated(
     missing = [r for r in game.rounds_to_value(terms.threshold)[0] if not game.is_evaluated(r)]
     if not missing:
         return run
-    from ..common.config import with_overrides
-    from ..common.settings import BUILT_IN_TASKS
-    from ..server.validation import evaluator_for
-    from ..server.valuer import value_stored_round
-    from ..tasks.task_file import located_errors
+    from ..server.validation import value_again
 
-    evaluator = evaluator_for(ledger, run, overrides or ())
-    task = with_overrides(run.header.settings, overrides or ()).task
-    with located_errors(None if task in BUILT_IN_TASKS else Path(task)):
-        for record in missing:
-            value_stored_round(ledger, evaluator, game, record)
+    value_again(ledger, game, missing, overrides or ())
     return ledger.run(run.id)

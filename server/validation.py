@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from pathlib import Path
 
 from torch import nn
 from torch.utils.data import Dataset
@@ -14,11 +15,13 @@ from ..tasks.loading import load_task
 from ..tasks.losses import default_loss
 from ..tasks.state import decode, load_state
 from ..tasks.task import Task
-from ..tasks.task_file import describe
+from ..tasks.task_file import describe, located_errors
 from ..tasks.trial import try_batch
 from .evaluation import Evaluator, Metric, resolve_metric
 from .fingerprints import data_digest, scores_agree
-from .ledger import Ledger, RunRecord
+from .ledger import Ledger, RoundRecord, RunRecord
+from .reports.game import Game
+from .valuer import value_stored_round
 
 log = logging.getLogger(__name__)
 
@@ -88,3 +91,14 @@ def evaluator_for(ledger: Ledger, run: RunRecord, overrides: Sequence[str] = ())
             "says: the model's code or the metric is not the run's, or the ledger was changed"
         )
     return evaluator
+
+
+def value_again(
+    ledger: Ledger, game: Game, records: Sequence[RoundRecord], overrides: Sequence[str]
+) -> None:
+    """Score and store what these rounds of a stored run lack."""
+    evaluator = evaluator_for(ledger, game.run, overrides)
+    task = with_overrides(game.run.header.settings, overrides).task
+    with located_errors(None if task in BUILT_IN_TASKS else Path(task)):
+        for record in records:
+            value_stored_round(ledger, evaluator, game, record)

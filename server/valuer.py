@@ -12,15 +12,13 @@ from ..common.settings import Config
 from ..tasks.batches import State
 from ..tasks.state import decode
 from ..valuation import gain_coefficients, shapley_coefficients
-from .evaluation import Evaluator, Metric
+from .evaluation import AUTO_EXACT_CLIENTS, Evaluator, Metric
 from .ledger import EvaluationRecord, Ledger, RoundRecord, RunRecord
 from .ledger.records import coalition_members
 from .reports.game import Game
 from .reports.sampling import AUTO_UNSAMPLED_PLAYERS, budget_of, require_enough
 
 log = logging.getLogger(__name__)
-
-AUTO_EXACT_PLAYERS = 8
 
 
 def valuation_plan(config: Config, players: int, metric: Metric) -> str:
@@ -45,7 +43,7 @@ def _scoring(config: Config, players: int, metric: Metric) -> str:
             f"{metric.name} is no metric of the predicted class, so it cannot be "
             'screened: set valuation.mode = "exact"'
         )
-    if mode == "auto" and AUTO_EXACT_PLAYERS < players <= AUTO_UNSAMPLED_PLAYERS:
+    if mode == "auto" and AUTO_EXACT_CLIENTS < players <= AUTO_UNSAMPLED_PLAYERS:
         return "screened" if metric.of_predicted_class else "exact"
     return "screened" if mode == "screened" else "exact"
 

@@ -48,10 +48,11 @@ WORKLOADS = {
     "lenet-10": replace(LENET, clients=10),
     **{f"lenet-{name}": replace(LENET, setting=name) for name in ("iid", "sizes", "dirichlet")},
     "lenet-poisoner": replace(LENET, setting="iid", poisoned=True),
-    "densenet": Workload("cifar10", 4800, 1000, 1, 3, learning_rate=0.05, batch_size=32),
+    "densenet": Workload("cifar10", 12_000, 2000, 1, 6, learning_rate=0.05, batch_size=32),
     "ag-news": Workload("ag-news", 6000, 2000, 1, 3, batch_size=32),
-    "imdb": Workload("imdb", 2400, 1000, 1, 3, batch_size=16),
-    **{name: replace(UNTUNED, model=model) for name, model in (SMALL_CNNS | OTHERS).items()},
+    "imdb": Workload("imdb", 12_000, 1000, 1, 4, batch_size=16),
+    **{name: replace(UNTUNED, model=model) for name, model in SMALL_CNNS.items()},
+    **{name: replace(UNTUNED, model=model, rounds=8) for name, model in OTHERS.items()},
 }
 
 

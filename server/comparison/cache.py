@@ -26,13 +26,10 @@ def whole_game(ledger: Ledger, run: RunRecord, overrides: Sequence[str]) -> Game
     missing = [record for record in run.rounds if not game.is_evaluated(record)]
     if not missing:
         return game
-    from ..validation import evaluator_for
-    from ..valuer import value_stored_round
+    from ..validation import value_again
 
-    evaluator = evaluator_for(ledger, run, overrides)
     log.info("Evaluating the %d rounds that the baselines need and the ledger lacks", len(missing))
-    for record in missing:
-        value_stored_round(ledger, evaluator, game, record)
+    value_again(ledger, game, missing, overrides)
     # A run that is still training may have gained rounds meanwhile, which are not evaluated.
     latest = ledger.run(run.id).evaluations
     return Game(replace(run, evaluations=tuple(e for e in latest if e.round <= len(run.rounds))))

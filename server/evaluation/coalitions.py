@@ -9,11 +9,10 @@ from torch import Tensor, nn
 from torch.utils.data import Dataset
 
 from ...tasks.batches import State
+from ...valuation.coalitions import MAX_EXACT_CLIENTS, all_coalitions
 from .evaluator import Evaluator, check_mode
 from .metrics import Metric, resolve_metric
 from .mixing import Round
-
-MAX_CLIENTS = 20
 
 
 def evaluate_coalitions(
@@ -33,10 +32,10 @@ def evaluate_coalitions(
     finite are scored as zeros, the answer of a model that knows nothing.
     """
     clients = len(states)
-    if clients > MAX_CLIENTS:
+    if clients > MAX_EXACT_CLIENTS:
         raise ValueError(
             f"{clients} clients are too many to score all 2^{clients} coalitions: the limit is "
-            f"{MAX_CLIENTS}; sample them with estimate_interval_shapley"
+            f"{MAX_EXACT_CLIENTS}; sample them with estimate_interval_shapley"
         )
     if clients == 0:
         raise ValueError("states is empty: give each client's trained state_dict")
@@ -45,10 +44,8 @@ def evaluate_coalitions(
     start = _trained_part(model, states)
     if not Round.of(start, states, weights).present.any():
         raise ValueError("no client has both a state and a positive weight")
-    masks = np.arange(2**clients)
-    members = np.stack([masks >> client & 1 == 1 for client in range(clients)], axis=1)
     evaluator = Evaluator(model, data, metric, device)
-    return evaluator.evaluate(start, states, weights, members, mode=mode).scores
+    return evaluator.evaluate(start, states, weights, all_coalitions(clients), mode=mode).scores
 
 
 def _trained_part(model: nn.Module, states: Sequence[State | None]) -> State:

@@ -13,6 +13,7 @@ def load_report(
     discount: float | None = None,
     threshold: float | None = None,
     budget: float | str | None = None,
+    shares: str | None = None,
     coalitions: int | None = None,
 ) -> Report:
     """The report on a stored run, by default the latest, at its own discount and threshold.
@@ -24,9 +25,8 @@ def load_report(
 
     with Ledger(location) as ledger:
         record = ledger.run(run)
-    terms = Terms.of(
-        record.config, discount=discount, threshold=threshold, budget=budget, coalitions=coalitions
-    )
+    changes = {"discount": discount, "threshold": threshold, "shares": shares}
+    terms = Terms.of(record.config, budget=budget, coalitions=coalitions, **changes)
     return report_on_run(record, terms)
 
 

@@ -4,9 +4,9 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
+from ...common.settings import MAX_CLIENTS, MAX_NAME_LENGTH
+
 NOBODY = "(none)"
-MAX_CLIENTS = 1000
-MAX_NAME_LENGTH = 64
 
 # Many spreadsheets also start a new cell after a semicolon. Both patterns look past apostrophes,
 # so that text which starts with one gets another, and taking one away always restores it.
