@@ -83,7 +83,8 @@ class Estimator:
             # The less of a game the process explains, the less its own view of its error counts.
             spread = np.maximum(self._spread, np.finfo(float).tiny)
             unexplained = np.minimum(np.square(misses).mean(axis=0) / spread, 1)
-            self._variances[discount] = np.maximum(_BELIEF * believed, rough) * (1 + unexplained)
+            widening = 1 + unexplained**2
+            self._variances[discount] = np.maximum(_BELIEF * believed, rough) * widening
         return self._variances[discount]
 
     def _trust_in_rest(self, discount: float) -> Floats:

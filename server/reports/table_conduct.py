@@ -20,19 +20,19 @@ def starts_of(table: RoundTable) -> np.ndarray:
 
 def conduct_in_table(table: RoundTable) -> dict[str, Conduct]:
     """Judged on every round that has its coalitions, valued or not."""
-    whole = ~np.isnan(table.utilities[:, 1:]).any(axis=1)
+    whole = ~np.isnan(table.utilities[:, 1:].sum(axis=1))
     start_is_known = ~np.isnan(table.utilities[:, 0]) | (np.arange(len(whole)) > 0)
     utilities = np.column_stack([starts_of(table), table.utilities[:, 1:]])[whole]
     table = replace(table, rounds=tuple(compress(table.rounds, whole)), utilities=utilities)
     if len(table.rounds) < 2 or len(table.members) < 4:
         return {}
-    findings = _idle_players(table, start_is_known[whole])
+    idle, findings = _idle_players(table, start_is_known[whole]), {}
     if (gains := values_of(table.members, utilities, 1.0).gains) is not None:
-        findings = ruinous_players(table, gains, np.ones(gains.shape, dtype=bool)) | findings
-    unpaid = {"asked": len(table.rounds), "delivered": 0}
-    return {
-        player: Conduct([found], **unpaid) if found.flag == "no_update" else Conduct([found])
-        for player, found in findings.items()
+        findings = ruinous_players(table, gains, np.ones(gains.shape, dtype=bool))
+    conduct = {player: Conduct([found]) for player, found in findings.items()}
+    return conduct | {
+        player: Conduct([found], asked=len(table.rounds), delivered=0)
+        for player, found in idle.items()
     }
 
 
