@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import nn
@@ -32,10 +33,16 @@ def validation_data() -> Dataset:
 
 
 def patients(path: Path) -> Dataset:
-    table = pd.read_csv(path).rename(columns=lambda title: title.strip().lower())
-    table = table[[*TYPICAL, "malignant"]].dropna(how="all").astype("float32")
-    if table.isna().any(axis=None):
-        raise ValueError(f"{path.name} has an empty cell")
+    table = pd.read_csv(path, sep=None, engine="python", encoding="utf-8-sig")
+    table = table.rename(columns=lambda title: title.strip().lower())
+    columns = [*TYPICAL, "malignant"]
+    if missing := [column for column in columns if column not in table]:
+        raise ValueError(
+            f"the first line of {path.name} must name the columns, and lacks {missing}"
+        )
+    table = table[columns].dropna(how="all").astype("float32")
+    if not np.isfinite(table).all(axis=None):
+        raise ValueError(f"{path.name} has an empty or infinite cell")
     features = table[list(TYPICAL)] / pd.Series(TYPICAL) - 1
     labels = torch.tensor(table["malignant"].to_numpy())
     return TensorDataset(torch.tensor(features.to_numpy("float32")), labels)
