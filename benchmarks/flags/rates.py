@@ -2,8 +2,8 @@
 
     python benchmarks/flags/rates.py --out DIR
 
-Federations that DIR already holds are not trained again. The thresholds were chosen on seeds from
-10,000 up, so keep to lower ones for a measurement.
+Federations that DIR already holds are not trained again. The thresholds were chosen on seeds below
+1,000 and from 10,000 up, so keep between those for a measurement.
 """
 
 import argparse
@@ -118,7 +118,7 @@ def summarise(found: list[Outcome]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, required=True, help="a folder for the ledgers")
-    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--first-seed", type=int, default=1024)
     for name, count in FEDERATIONS.items():
         parser.add_argument(f"--{name}", dest=name, type=int, default=count, help="federations")
     options = parser.parse_args()

@@ -37,9 +37,7 @@ def patients(path: Path) -> Dataset:
     table = table.rename(columns=lambda title: title.strip().lower())
     columns = [*TYPICAL, "malignant"]
     if missing := [column for column in columns if column not in table]:
-        raise ValueError(
-            f"the first line of {path.name} must name the columns, and lacks {missing}"
-        )
+        raise ValueError(f"the first line of {path.name} lacks the columns {missing}")
     table = table[columns].dropna(how="all").astype("float32")
     if not np.isfinite(table).all(axis=None):
         raise ValueError(f"{path.name} has an empty or infinite cell")

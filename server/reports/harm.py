@@ -16,6 +16,7 @@ NEARLY_ALWAYS = 0.8
 # Correlations, averaged over rounds. Honest skew and 20% label noise stay clear of each pair.
 AWAY, LOST_FIT = -0.15, -0.12
 UNLEARNT, SOME_LOST_FIT = -0.12, -0.05
+LOST_PART = 0.35  # of the fit; learning 20% wrong labels by heart costs about a quarter
 TEACHES = 0.05
 LEARNT = 0.25
 YOUNG = 0.75  # of the best fit that the run has reached
@@ -43,14 +44,18 @@ def _onset(own: Lessons, best_fit: float) -> int:
     """The first of one client's rounds from which on it does harm, or else their number."""
     towards, news = _means_from(own.towards), _means_from(own.news)
     lost = _means_from(own.own_fit - own.fit)
-    # A client with noisy labels also turns outputs back, by lowering confidence, but keeps the fit.
-    spoils = (towards < AWAY) & (lost < LOST_FIT)
+    # Noisy labels also turn outputs back, by lowering confidence, but leave most of the fit.
+    # A client with few classes loses more, but beside that brings news.
+    ruins = lost < np.minimum(LOST_FIT, -LOST_PART * _means_from(own.fit))
+    spoils = (towards + news.clip(0) < AWAY) & ruins
     unlearns = (news < np.minimum(UNLEARNT, towards / 2)) & (lost < SOME_LOST_FIT) & (towards < 0)
     harms = (spoils | unlearns) & (_means_from(own.own_fit < own.fit) >= NEARLY_ALWAYS)
     # While the model knows little it has no confidence to lose, so every honest update teaches.
     young = own.fit < YOUNG * best_fit
     if young.any() and own.towards[young].mean() < TEACHES:
-        harms[0] |= towards[0] < AWAY and (own.towards < 0).mean() >= NEARLY_ALWAYS
+        usually = np.median(own.towards)  # a wrecked model looks young too, after one odd round
+        misleads = usually < AWAY or max(usually, news[0]) < -TEACHES
+        harms[0] |= misleads and (own.towards < 0).mean() >= NEARLY_ALWAYS
     harms[max(1, len(harms) - LEAST_ROUNDS + 1) :] = False
     return int(harms.argmax()) if harms.any() else len(harms)
 
