@@ -13,6 +13,7 @@ from functools import partial
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import torch
 
@@ -25,6 +26,9 @@ from ..transport.certificates import client_directory, client_name, create_feder
 from ..transport.grpc_grid import GrpcGrid
 from ..transport.in_process import InProcessGrid
 from ..transport.node import run_client
+
+if TYPE_CHECKING:  # our own modules import Flower first, with its telemetry off
+    from flwr.app import Context, Message
 
 LOOPBACK = "127.0.0.1"
 EXIT_SECONDS = 3
@@ -52,11 +56,20 @@ def listening(federation: Federation, address: str, certificates: Path) -> Itera
 def run_in_process(federation: Federation) -> None:
     config = federation.config
     _quieten_clients()
-    torch.set_num_threads(_threads_each(config))  # as over gRPC, so that sums round alike
     members = members_of(config)
     for name in config.federation.names:
         members(name).check()
-    federation.serve(InProcessGrid(by_name(members), config.federation.names))
+    app, threads = by_name(members), torch.get_num_threads()
+
+    def answer(message: "Message", context: "Context") -> "Message":
+        # A client has as many threads as over gRPC, so that sums round alike. The server has all.
+        torch.set_num_threads(_threads_each(config))
+        try:
+            return app(message, context)
+        finally:
+            torch.set_num_threads(threads)
+
+    federation.serve(InProcessGrid(answer, config.federation.names))
 
 
 def run_over_grpc(federation: Federation, port: int) -> None:

@@ -82,8 +82,8 @@ def _rule_notes(rule: Rule) -> list[str]:
 
 def _count_notes(clients: list[ClientReport]) -> list[str]:
     declared = [client.name for client in clients if client.examples_confirmed is False]
-    whose = "all clients" if len(declared) == len(clients) else ", ".join(declared)
-    return [f"Example counts are only declared for {whose}."] if declared else []
+    whose = "each client" if len(declared) == len(clients) else ", ".join(declared)
+    return [f"The number of examples is as declared by {whose}, unconfirmed."] if declared else []
 
 
 def _print_paragraph(text: str) -> None:

@@ -70,6 +70,7 @@ class Evaluator:
     ) -> None:
         self.metric = resolve_metric(metric)
         self.device = _resolve_device(device)
+        self._cores = torch.get_num_threads() if self.device.type == "cpu" else 1
         self._examples = Examples(data, self.device)
         self.size = self._examples.size
         first_target = self._examples.first_target
@@ -113,7 +114,7 @@ class Evaluator:
 
         None if an example's outputs are too many to keep.
         """
-        if Workers(self.device).call(self._planner.output_bytes) > SAMPLED_OUTPUT_BYTES:
+        if Workers(self._cores).call(self._planner.output_bytes) > SAMPLED_OUTPUT_BYTES:
             return None
         indices = np.linspace(0, self.size - 1, min(examples, self.size)).astype(int)
         members = np.eye(len(states) + 1, len(states), -1, dtype=bool)
@@ -172,7 +173,7 @@ class Evaluator:
         for name, tensor in round_.start.items():
             if self._shapes.get(name) != tensor.shape:
                 raise ValueError(f"the model has no {name!r} of shape {tuple(tensor.shape)}")
-        workers = Workers(self.device)
+        workers = Workers(self._cores)
         mixer = Mixer(self._model, self.device, round_.to(self.device))
         # A metric of the whole set holds every output of a block's coalitions.
         kept = workers.call(self._planner.output_bytes) if self.metric.keep is keep_outputs else 8

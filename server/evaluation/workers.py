@@ -47,8 +47,8 @@ if hasattr(os, "register_at_fork"):  # threads do not survive a fork
 class Workers:
     """Coordinators prepare blocks of coalitions, and hand their batches to computing threads."""
 
-    def __init__(self, device: torch.device) -> None:
-        self.cores = torch.get_num_threads() if device.type == "cpu" else 1
+    def __init__(self, cores: int) -> None:
+        self.cores = cores
         self._computing = _pool("compute", self.cores)
         self._coordinating = _pool("coordinate", 2 * self.cores + 2)  # room for two callers
 
