@@ -66,7 +66,9 @@ def run(folder: Path, *settings: str) -> tuple[dict[int, float], float]:
 
 def many_rounds(folder: Path) -> None:
     resident, _ = run(folder, "federation.rounds=200", "training.epochs=1", "data.train_size=600")
-    print("  resident:", ", ".join(f"{resident[n]:.0f} MB at round {n}" for n in (20, 100, 200)))
+    print(
+        "  resident:", ", ".join(f"{resident[n]:.0f} MB at round {n}" for n in (20, 100, 150, 200))
+    )
 
 
 def many_clients(folder: Path) -> None:
@@ -77,9 +79,10 @@ def many_clients(folder: Path) -> None:
 def large_model(folder: Path) -> None:
     (folder / "task.py").write_text(LARGE_TASK)
     settings = ("federation.rounds=2", "training.epochs=1", "training.momentum=0")
-    _, peak = run(folder, f"task={folder / 'task.py'}", "valuation.threshold=1", *settings)
+    resident, peak = run(folder, f"task={folder / 'task.py'}", "valuation.threshold=1", *settings)
     size = (folder / "runs" / "model.safetensors").stat().st_size / 1e6
     print(f"  peak: {peak:.0f} MB, which is {peak / size:.1f} copies of the {size:.0f} MB model")
+    print(f"  between rounds, with one copy: {resident[1]:.0f} MB")
 
 
 if __name__ == "__main__":

@@ -25,6 +25,7 @@ from .evaluation import Metric, Score, weighted_mean
 from .feedback import kept_mean, steer
 from .fingerprints import architecture_digest, changed_settings, data_digest, scores_agree
 from .ledger import ClientRecord, Ledger, RoundRecord, RunHeader, RunRecord
+from .memory import release_tensors_when_freed, release_unused
 from .reports.files import publish, write_run_file
 from .reports.game import Game
 from .validation import make_evaluator
@@ -165,6 +166,7 @@ class Recorder:
         self._hold(state)
         self._score = score
         self.run = self._ledger.run(self.run.id)
+        release_unused()
         self._value_in_background([record])
         return record
 
@@ -182,6 +184,7 @@ class Recorder:
         """Make `state` the global model. A large one moves into the model's own, idle, weights."""
         self.state = state
         if self._model_is_ours and self._is_large:
+            release_tensors_when_freed()
             for name, own in self._model.named_parameters():
                 if name in state and own.is_cpu and own.dtype == state[name].dtype:
                     state[name] = own.detach().copy_(state[name]).contiguous()
