@@ -66,9 +66,8 @@ def run(folder: Path, *settings: str) -> tuple[dict[int, float], float]:
 
 def many_rounds(folder: Path) -> None:
     resident, _ = run(folder, "federation.rounds=200", "training.epochs=1", "data.train_size=600")
-    print(
-        "  resident:", ", ".join(f"{resident[n]:.0f} MB at round {n}" for n in (20, 100, 150, 200))
-    )
+    for number in (20, 100, 150, 200):
+        print(f"  {resident[number]:.0f} MB resident at round {number}")
 
 
 def many_clients(folder: Path) -> None:
