@@ -1,6 +1,7 @@
 """Utility tables: `round,coalition,utility` or `coalition,lower,upper`, as CSV."""
 
 import csv
+import io
 from array import array
 from dataclasses import dataclass
 from functools import cache
@@ -54,13 +55,16 @@ def read_table(path: str | Path) -> RoundTable | IntervalTable:
 
 def write_table(table: RoundTable, stream: TextIO) -> None:
     names = [escape_name(client) for client in table.clients]
-    cells = [coalition_cell(compress(names, members.tolist())) for members in table.members]
-    writer = csv.writer(stream, lineterminator="\n")
-    writer.writerow(ROUND_COLUMNS)
+    quoted = io.StringIO()  # each coalition is quoted once, not once a round
+    csv.writer(quoted, lineterminator="\n").writerows(
+        [coalition_cell(compress(names, members.tolist()))] for members in table.members
+    )
+    cells = quoted.getvalue().split("\n")
+    stream.write(",".join(ROUND_COLUMNS) + "\n")
     for number, utilities in zip(table.rounds, table.utilities, strict=True):
         known = np.flatnonzero(~np.isnan(utilities))
         rows = zip(known.tolist(), utilities[known].tolist(), strict=True)
-        writer.writerows((number, cells[column], repr(utility)) for column, utility in rows)
+        stream.write("".join([f"{number},{cells[at]},{utility!r}\n" for at, utility in rows]))
 
 
 class _Listing:
