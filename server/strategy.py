@@ -16,6 +16,7 @@ from torch.utils.data import Dataset
 from ..common import protocol
 from ..common.config import revised
 from ..common.errors import IntFedSVError
+from ..common.logs import show_logs
 from ..common.settings import OWN_APP, Config
 from .admission import admit
 from .counts import Counts
@@ -85,6 +86,8 @@ class IntFedSV(FedAvg):
         evaluate_fn: Callable[[int, ArrayRecord], MetricRecord | None] | None = None,
     ) -> Result:
         """Run the rounds that the ledger does not hold yet. `timeout` is a round's deadline."""
+        if not log.hasHandlers():  # in a user's app, progress would otherwise be lost
+            show_logs(logging.INFO)
         changes = {"rounds": num_rounds, "deadline": timeout, "fraction": self.fraction_train}
         self.config = revised(self.config, "federation", **changes)
         result = Result()

@@ -106,7 +106,8 @@ def test_a_stock_superlink_gives_the_same_values(site):
         paths = f"config='{config}' out='{site.out}'"
         log = runtime.flwr("run", bundle, "--stream", "--run-config", paths)
         (run,) = json.loads(runtime.flwr("ls", "--format", "json"))["runs"]
-    assert run["status"] == "finished:completed", log
+    print(log)  # with the time of each round
+    assert run["status"] == "finished:completed"
     assert "Round 2 of 2: 2 of 2 updates" in log
     assert (
         site.report().clients
