@@ -6,7 +6,10 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from ..common.errors import IntFedSVError
+
 RUNS = Path("runs")
+MOVABLE = ("task", "data.dir", "data.glove", "valuation.cluster")
 
 
 class Format(StrEnum):
@@ -16,6 +19,16 @@ class Format(StrEnum):
     html = "html"
 
 
+def _only_places(overrides: list[str] | None) -> list[str] | None:
+    for override in overrides or ():
+        if (key := override.partition("=")[0].strip()) not in MOVABLE:
+            raise IntFedSVError(
+                f"{key!r} cannot be set on a stored run: --set takes {', '.join(MOVABLE)}, "
+                "and --help lists the other options"
+            )
+    return overrides
+
+
 ConfigFile = Annotated[Path | None, Argument(metavar="[CONFIG]", help="A TOML file of settings.")]
 Overrides = Annotated[
     list[str] | None,
@@ -23,7 +36,12 @@ Overrides = Annotated[
 ]
 TaskOverrides = Annotated[
     list[str] | None,
-    Option("--set", metavar="KEY=VALUE", help="Say where `task` or `data.dir` is now."),
+    Option(
+        "--set",
+        metavar="KEY=VALUE",
+        callback=_only_places,
+        help="Say where `task` or `data.dir` is now.",
+    ),
 ]
 Out = Annotated[Path, Option(metavar="DIR", help="The folder for the ledger and the reports.")]
 RunName = Annotated[str | None, Option("--name", help="A name for a new run.")]

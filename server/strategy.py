@@ -29,6 +29,8 @@ from .valuer import valuation_plan
 
 log = logging.getLogger(__name__)
 
+FEDAVG_ROUNDS = 3
+
 
 class IntFedSV(FedAvg):
     """Takes FedAvg's place in a ServerApp, and writes a ledger and reports to `out`.
@@ -57,6 +59,7 @@ class IntFedSV(FedAvg):
             self.config = self.config.model_copy(update={"task": OWN_APP})
         fedavg.setdefault("fraction_train", self.config.federation.fraction)
         super().__init__(**fedavg)
+        self._fewest_asked = fedavg.get("min_train_nodes", 1)
         self._model = model
         self._data = validation_data
         self._out = Path(out)
@@ -79,7 +82,7 @@ class IntFedSV(FedAvg):
         self,
         grid: Grid,
         initial_arrays: ArrayRecord,
-        num_rounds: int = 3,
+        num_rounds: int | None = None,
         timeout: float | None = None,
         train_config: ConfigRecord | None = None,
         evaluate_config: ConfigRecord | None = None,
@@ -88,6 +91,9 @@ class IntFedSV(FedAvg):
         """Run the rounds that the ledger does not hold yet. `timeout` is a round's deadline."""
         if not log.hasHandlers():  # in a user's app, progress would otherwise be lost
             show_logs(logging.INFO)
+        if num_rounds is None:
+            stated = "rounds" in self.config.federation.model_fields_set
+            num_rounds = self.config.federation.rounds if stated else FEDAVG_ROUNDS
         changes = {"rounds": num_rounds, "deadline": timeout, "fraction": self.fraction_train}
         self.config = revised(self.config, "federation", **changes)
         result = Result()
@@ -203,7 +209,7 @@ class IntFedSV(FedAvg):
 
     def _train(self, grid: Grid, number: int, config: ConfigRecord | None) -> MetricRecord | None:
         self._wait_for_nodes(grid)
-        asked = select_clients(self._recorder.run, self._roster.names, number)
+        asked = select_clients(self._recorder.run, self._roster.names, number, self._fewest_asked)
         rules = self.config.federation
         self._exchange = Exchange(grid, self._roster, asked, rules, f"Round {number}")
         replies = self._exchange.replies(

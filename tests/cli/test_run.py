@@ -139,3 +139,10 @@ def test_stopping_the_launcher_leaves_no_process_behind(site, stop):
     assert launcher.returncode != 0
     _, left = psutil.wait_procs(children, timeout=5)
     assert [child for child in left if child.status() != psutil.STATUS_ZOMBIE] == []
+
+
+@pytest.mark.parametrize("command", ["report", "utilities", "compare", "verify"])
+def test_a_setting_that_a_query_would_ignore_is_refused(site, command):
+    done = site.command(command, "--set", "valuation.shares=gain", check=False)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "'valuation.shares' cannot be set on a stored run" in done.stderr

@@ -3,11 +3,12 @@ import tomllib
 from pathlib import Path
 
 import pytest
-from flwr.app import Context, RecordDict
+from flwr.app import ArrayRecord, ConfigRecord, Context, RecordDict
 
 from federations import by_name, intfedsv
 from intfedsv.common.config import load_config
 from intfedsv.server.reports import load_report
+from intfedsv.server.strategy import IntFedSV
 from intfedsv.transport.in_process import InProcessGrid
 
 ROOT = Path(__file__).parents[2]
@@ -32,10 +33,10 @@ def test_the_hospitals_each_read_their_own_file(tmp_path):
         assert client.flags == []
 
 
-def test_a_flower_app_adopts_the_strategy(tmp_path, monkeypatch):
-    example = ROOT / "examples" / "flower_app"
-    monkeypatch.syspath_prepend(example)
-    from digits import client_app, server_app
+@pytest.fixture
+def flower_clients(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples" / "flower_app")
+    from digits import client_app
 
     def partitioned(message, context):
         context.node_config |= {
@@ -44,9 +45,28 @@ def test_a_flower_app_adopts_the_strategy(tmp_path, monkeypatch):
         }
         return client_app.app(message, context)
 
+    return InProcessGrid(partitioned, "012")
+
+
+def test_the_strategy_heeds_the_configs_rounds_and_fedavgs_least_nodes(tmp_path, flower_clients):
+    from digits.task import load_test_set, make_model
+
+    model, config = make_model(), load_config(None, ["federation.rounds=2"])
+    options = {"fraction_train": 0.1, "min_train_nodes": 2, "fraction_evaluate": 0.0}
+    strategy = IntFedSV(model, load_test_set(), out=tmp_path, config=config, **options)
+    arrays = ArrayRecord(model.state_dict())
+    strategy.start(flower_clients, arrays, train_config=ConfigRecord({"lr": 0.1}))
+    report = load_report(tmp_path)
+    assert (len(report.rounds), sum(client.rounds_asked for client in report.clients)) == (2, 4)
+
+
+def test_a_flower_app_adopts_the_strategy(tmp_path, flower_clients):
+    from digits import server_app
+
+    example = ROOT / "examples" / "flower_app"
     settings = tomllib.loads((example / "pyproject.toml").read_text())["tool"]["flwr"]["app"]
     run_config = settings["config"] | {"out": str(tmp_path)}
-    server_app.app(InProcessGrid(partitioned, "012"), Context(1, 0, {}, RecordDict(), run_config))
+    server_app.app(flower_clients, Context(1, 0, {}, RecordDict(), run_config))
     report = load_report(tmp_path)
     assert [(client.name, client.flags) for client in report.clients] == [(n, []) for n in "012"]
     assert (len(report.rounds), report.run.final_score > 0.7) == (3, True)
