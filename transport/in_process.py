@@ -3,18 +3,17 @@
 from collections.abc import Iterable, Sequence
 
 from flwr.app import Message, UserConfig
-from flwr.clientapp import ClientApp
 
 from .exchanges import ExchangeGrid, node_id_of
 from .parcels import unpack
-from .responder import Responder
+from .responder import App, Responder
 
 
 class InProcessGrid(ExchangeGrid):
     """Each pull runs the oldest message that it asks about, so one update is made at a time."""
 
     def __init__(
-        self, app: ClientApp, names: Sequence[str], *, node_config: UserConfig | None = None
+        self, app: App, names: Sequence[str], *, node_config: UserConfig | None = None
     ) -> None:
         super().__init__()
         self._clients = {node_id_of(name): Responder(app, name, node_config) for name in names}

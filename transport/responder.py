@@ -1,9 +1,9 @@
 """A ClientApp with its Context, answering messages the same way under either grid."""
 
 import logging
+from collections.abc import Callable
 
 from flwr.app import Context, Error, Message, RecordDict, UserConfig
-from flwr.clientapp import ClientApp
 
 from ..common.errors import IntFedSVError
 from .errors import one_line
@@ -13,9 +13,11 @@ from .parcels import Parcel, pack
 
 logger = logging.getLogger(__name__)
 
+App = Callable[[Message, Context], Message]  # a ClientApp, or what stands in front of one
+
 
 class Responder:
-    def __init__(self, app: ClientApp, name: str, node_config: UserConfig | None = None) -> None:
+    def __init__(self, app: App, name: str, node_config: UserConfig | None = None) -> None:
         self.name = name
         self._app = app
         config = {**(node_config or {}), "name": name}
