@@ -11,6 +11,7 @@ from flwr.serverapp import Grid, ServerApp
 from ..common import protocol
 from ..common.config import load_config, revised
 from ..common.errors import IntFedSVError
+from ..common.logs import show_logs
 from ..common.settings import Config
 from ..tasks.loading import load_task
 from ..tasks.state import split_state
@@ -115,5 +116,6 @@ def _on_superlink(grid: Grid, context: Context) -> None:
     paths = {key: str(context.run_config.get(key, "")) for key in ("config", "out")}
     if not all(Path(path).is_absolute() for path in paths.values()):
         raise IntFedSVError("the run config needs `config` and `out`, both absolute paths")
+    show_logs(logging.INFO)  # so that `flwr run --stream` shows the progress
     resume = Resume.LATEST if context.run_config.get("resume") else Resume.NEVER
     Federation(load_config(Path(paths["config"])), Path(paths["out"]), resume=resume).serve(grid)

@@ -24,6 +24,7 @@ from intfedsv.server.reports import load_report
 SIZES = ((6, 10), (10, 100))  # clients and rounds
 INTFEDSV = (sys.executable, "-m", "intfedsv.cli")
 TASK = Path(__file__).with_name("blobs.py")
+TARGETS = {"`--help`": 0.3, "`report`": 1.0, "API": 0.1}  # seconds, by how a row's name starts
 
 Times = Iterator[tuple[str, float]]
 
@@ -117,6 +118,9 @@ def main() -> None:
     print("| --- " * (len(SIZES) + 1) + "|")
     for name in columns[0]:
         print(f"| {name} |", *(f"{column[name]:.3g} |" for column in columns if name in column))
+    rows = [row for column in columns for row in column.items()]
+    if slow := {name for name, taken in rows if taken > TARGETS.get(name.split(":")[0], taken)}:
+        sys.exit(f"Over the target: {', '.join(sorted(slow))}")
 
 
 if __name__ == "__main__":

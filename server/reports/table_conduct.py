@@ -26,14 +26,13 @@ def conduct_in_table(table: RoundTable) -> dict[str, Conduct]:
     table = replace(table, rounds=tuple(compress(table.rounds, whole)), utilities=utilities)
     if len(table.rounds) < 2 or len(table.members) < 4:
         return {}
-    idle, findings = _idle_players(table, start_is_known[whole]), {}
+    conduct = {}
     if (gains := values_of(table.members, utilities, 1.0).gains) is not None:
-        findings = ruinous_players(table, gains, np.ones(gains.shape, dtype=bool))
-    conduct = {player: Conduct([found]) for player, found in findings.items()}
-    return conduct | {
-        player: Conduct([found], asked=len(table.rounds), delivered=0)
-        for player, found in idle.items()
-    }
+        for player, found in ruinous_players(table, gains, np.ones(gains.shape, bool)).items():
+            conduct[player] = Conduct([found])
+    for player, found in _idle_players(table, start_is_known[whole]).items():
+        conduct[player] = Conduct([found], asked=len(table.rounds), delivered=0)
+    return conduct
 
 
 def _idle_players(table: RoundTable, judged: np.ndarray) -> dict[str, Finding]:
