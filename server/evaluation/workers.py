@@ -37,7 +37,11 @@ def _compute_alone() -> None:
 
 @cache
 def _pool(role: str, size: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(size, f"intfedsv-{role}", _compute_alone)
+    pool = ThreadPoolExecutor(size, f"intfedsv-{role}", _compute_alone)
+    # All start now: one still starting after the work is done would show its count to new threads.
+    started = threading.Barrier(size)
+    list(pool.map(lambda _: started.wait(), range(size)))
+    return pool
 
 
 if hasattr(os, "register_at_fork"):  # threads do not survive a fork
