@@ -73,7 +73,7 @@ def compare(
         save_plot({f"{comparison.run} ({comparison.task})": comparison}, plot)
 
 
-def _print_comparison(comparison: "Comparison") -> None:
+def _print_comparison(comparison: Comparison) -> None:
     methods, own = comparison.methods, comparison.intervals
     print(
         printable(f"{comparison.run} ({comparison.task}): {comparison.metric} ")
@@ -95,7 +95,7 @@ def _print_comparison(comparison: "Comparison") -> None:
     print("", *map(printable, comparison.notes), sep="\n")
 
 
-def _print_sweep(setting: str, steps: Sequence["Intervals"], clients: Sequence[str]) -> None:
+def _print_sweep(setting: str, steps: Sequence[Intervals], clients: Sequence[str]) -> None:
     rows = [
         [client, *(f"[{step.lower[i]:z.3f}, {step.upper[i]:z.3f}]" for step in steps)]
         for i, client in enumerate(clients)
@@ -107,7 +107,7 @@ def _print_sweep(setting: str, steps: Sequence["Intervals"], clients: Sequence[s
     print_table([setting, *(f"{getattr(step, setting):g}" for step in steps)], rows, text={setting})
 
 
-def _value(method: "Method", client: int) -> str:
+def _value(method: Method, client: int) -> str:
     normalised = method.normalised[client] if method.normalised else None
     return f"{method.values[client]:z.4f} " + f"({_figure(normalised, 'z.1%')})".rjust(8)
 

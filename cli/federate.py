@@ -130,7 +130,7 @@ def client(
     ready_client(config, certificates, threads, state)(address, patience=patience)
 
 
-def _settings(config_file: Path | None, overrides: list[str] | None, name: str | None) -> "Config":
+def _settings(config_file: Path | None, overrides: list[str] | None, name: str | None) -> Config:
     """Checked before PyTorch is imported, so that a slip is answered at once."""
     from ..common.config import load_config, with_default_roster
     from ..common.names import checked_name

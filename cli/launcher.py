@@ -67,7 +67,7 @@ def run_in_process(federation: Federation) -> None:
         clients(name).check()
     app, threads = by_name(clients), torch.get_num_threads()
 
-    def answer(message: "Message", context: "Context") -> "Message":
+    def answer(message: Message, context: Context) -> Message:
         # A client has as many threads as over gRPC, so that sums round alike. The server has all.
         torch.set_num_threads(_threads_each(config))
         try:
@@ -100,7 +100,7 @@ class _Clients:
         self._context = multiprocessing.get_context(START_METHOD)
         self._processes: list[BaseProcess] = []
 
-    def __enter__(self) -> "_Clients":
+    def __enter__(self) -> _Clients:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:

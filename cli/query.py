@@ -114,7 +114,7 @@ def runs(
         print_table(header, rows, text={"name", "task", "started", "state"})
 
 
-def show(report: "Report", output: Format) -> None:
+def show(report: Report, output: Format) -> None:
     from ..server.reports.formats import FORMATS
     from .report_table import print_report
 
@@ -124,7 +124,7 @@ def show(report: "Report", output: Format) -> None:
         _write(FORMATS[output](report))
 
 
-def _state(ledger: "Ledger", run: "RunSummary") -> str:
+def _state(ledger: Ledger, run: RunSummary) -> str:
     from ..server.ledger.heartbeat import is_running
 
     if run.finished:
@@ -138,8 +138,8 @@ def _write(text: str) -> None:
 
 
 def _evaluated(
-    ledger: "Ledger", run: "RunRecord", terms: "Terms", overrides: list[str] | None
-) -> "RunRecord":
+    ledger: Ledger, run: RunRecord, terms: Terms, overrides: list[str] | None
+) -> RunRecord:
     """The run with every round past the threshold evaluated. Only if some lack is code loaded."""
     from ..server.game.game import Game
 

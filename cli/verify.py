@@ -96,7 +96,7 @@ def _verify_statement(path: Path, folders: list[Path] | None, operator: str | No
     print(f"seal           {found.seal}\noperator's key {terms.operator}")
 
 
-def _passes(check: "Check") -> bool:
+def _passes(check: Check) -> bool:
     verdict = "FAILED" if check.faults else "skipped" if check.skipped else "ok"
     print(f"{verdict:<8} {printable(check.name)}", flush=True)
     for line in (*check.faults, *check.notes):

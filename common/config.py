@@ -76,7 +76,7 @@ def _parse_override(override: str) -> Tree:
         raise IntFedSVError(f"--set takes KEY=VALUE, such as federation.rounds=3, not {override!r}")
     try:
         value = tomllib.loads(f"value = {text}")["value"]
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         value = text.strip()  # a bare word, as typed in a shell
     for part in reversed(key.strip().split(".", maxsplit=2)):
         value = {part: value}

@@ -4,9 +4,6 @@ A train message and its reply are laid out as Flower's FedAvg lays them out.
 """
 
 from collections.abc import Mapping
-from typing import TypeVar
-
-Record = TypeVar("Record")
 
 ARRAYS = "arrays"
 FROZEN = "frozen"
@@ -38,7 +35,7 @@ TASK_FAILED = 201
 DECLINED = 202  # to train alone
 
 
-def records_of(content: Mapping[str, object], kind: type[Record]) -> dict[str, Record]:
+def records_of[Record](content: Mapping[str, object], kind: type[Record]) -> dict[str, Record]:
     """Unlike `RecordDict.array_records` and its kin, this makes no reference cycle, which would
     keep a whole model in memory until the garbage collector runs."""
     return {key: record for key, record in content.items() if isinstance(record, kind)}

@@ -1,13 +1,12 @@
 """The metrics' names. Perplexity is stored and valued as its logarithm, and shown as itself."""
 
-from typing import TypeVar, cast
+from typing import cast
 
 import numpy as np
 
 LOG_PERPLEXITY = "log-perplexity"
 LARGEST_EXPONENT = 700.0  # a float holds no more
 
-Scores = TypeVar("Scores", float, np.ndarray)
 _ALIASES = {
     "acc": "accuracy",
     "cross-entropy": "loss",
@@ -32,7 +31,7 @@ def shown_metric(name: str) -> str:
     return "perplexity" if name == LOG_PERPLEXITY else name
 
 
-def shown_score(name: str, score: Scores) -> Scores:
+def shown_score[Scores: (float, np.ndarray)](name: str, score: Scores) -> Scores:
     if name != LOG_PERPLEXITY:
         return score
     return cast(Scores, np.exp(np.minimum(score, LARGEST_EXPONENT)))

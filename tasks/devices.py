@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -14,8 +14,6 @@ from torch.utils._pytree import tree_any_only, tree_map_only
 from ..common.errors import IntFedSVError
 
 log = logging.getLogger(__name__)
-
-Model = TypeVar("Model", bound=nn.Module)
 
 
 class DeviceError(IntFedSVError, ValueError):
@@ -52,7 +50,7 @@ def resolve_device(setting: torch.device | str | None = None, turn: int = 0) -> 
     return device
 
 
-def place(model: Model, device: torch.device) -> Model:
+def place[Model: nn.Module](model: Model, device: torch.device) -> Model:
     """Move `model` in place. `Module.to` would leave plain tensors behind, and untie buffers."""
     moved: dict[int, tuple[Tensor, Tensor]] = {}  # the original is kept, so that its id stays its
 

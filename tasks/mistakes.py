@@ -25,7 +25,7 @@ class TaskError(IntFedSVError, ValueError):
 def blaming(part: Part, what: str) -> Iterator[None]:
     try:
         yield
-    except (IntFedSVError, torch.OutOfMemoryError):
+    except IntFedSVError, torch.OutOfMemoryError:
         raise
     except Exception as error:
         raise TaskError(f"{what}: {describe(error)}", part) from error

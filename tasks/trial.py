@@ -40,8 +40,7 @@ class Trial:
         batch = read_batch(data, torch.linspace(0, size_of(data) - 1, EXAMPLES).long())
         self.inputs, self.targets = to_device(split_batch(batch), device)
         inner = getattr(model, "get_base_model", lambda: model)()  # peft passes everything on
-        scripted = isinstance(inner, torch.jit.ScriptModule)  # its forward has no signature
-        parameters = {} if scripted else inspect.signature(inner.forward).parameters
+        parameters = inspect.signature(inner.forward).parameters
         takes_labels = "labels" in parameters
         given = isinstance(self.inputs, Mapping) and "labels" in self.inputs
         config = getattr(model, "config", None)
@@ -135,7 +134,7 @@ def _logits(output: Any) -> Tensor:
     try:
         if isinstance(logits := logits_of(output), Tensor):
             return logits
-    except (LookupError, TypeError):
+    except LookupError, TypeError:
         pass
     raise TaskError(
         f"the model gave a {type(output).__name__} without predictions: it must give a tensor, a "

@@ -56,7 +56,7 @@ def _send_reply(channel: grpc.Channel, message_id: str, reply: EncodedMessage) -
     try:
         send = channel.stream_unary(f"/{service.SERVICE}/{service.REPLY}")
         refusal = send(frames(reply), metadata=((service.REPLY_TO, message_id),))
-    except (grpc.RpcError, ValueError):  # ValueError: the channel is closed already
+    except grpc.RpcError, ValueError:  # ValueError: the channel is closed already
         refusal = b"the round or the connection ended first"
     if refusal:
         logger.warning("The reply was not taken: %s", one_line(refusal.decode(errors="replace")))

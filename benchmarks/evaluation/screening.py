@@ -7,7 +7,6 @@ The error added to the clients' Shapley values is set beside the standard error 
 the validation set's size, which is taken from the spread over ten parts of that set.
 """
 
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -96,7 +95,7 @@ def main() -> None:
         runs = [run]
         if "accuracy" in run.metrics:
             files = (options.cache / f"{name}-outputs-{at}.pt" for at in range(ROUNDS))
-            runs = list(map(partial(replayed, run), run.rounds, files))
+            runs = [replayed(run, *pair) for pair in zip(run.rounds, files, strict=False)]
         for metric in options.metrics or run.metrics:
             print(
                 f"| {' | '.join([name, metric, *measure(runs, metric, options.seeds)])} |",

@@ -1,6 +1,6 @@
 """Runs shapiq's estimators of the Shapley value on each table's midpoint game.
 
-It needs Python 3.12 with shapiq, lightgbm and xgboost, and nothing of this project:
+It needs shapiq, lightgbm and xgboost:
 
 python benchmarks/sampling/baselines.py TABLES
 """

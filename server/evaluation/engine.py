@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable
 from functools import cached_property, partial
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -22,7 +22,6 @@ from .validation_set import ValidationSet
 
 logger = logging.getLogger(__name__)
 
-Result = TypeVar("Result")
 
 MAX_HALVINGS = 12
 
@@ -50,7 +49,7 @@ class Engine:
         inputs, _ = self.examples.take(np.zeros(MEASURED_ON, dtype=int))
         return self.threads.call(lambda: cost_of(replica(self.model, {}), inputs, MEASURED_ON))
 
-    def run(
+    def run[Result](
         self, round_: RoundStates, holds_outputs: bool, work: Callable[[RunnerFor], Result]
     ) -> Result:
         """`holds_outputs` says that `work` keeps every output of a block's coalitions."""

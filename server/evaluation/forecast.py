@@ -35,7 +35,7 @@ def _holds_outputs(metric: Metric, cost: PassCost, examples: int, clients: int) 
     return is_small and (clients + 2) * examples * cost.output_bytes <= HELD_BYTES
 
 
-def forecast_by(runner: Runner, metric: Metric, blend: Blend) -> "Forecast":
+def forecast_by(runner: Runner, metric: Metric, blend: Blend) -> Forecast:
     """Runs the anchors on every example."""
     examples, cost, count = runner.examples, runner.cost, len(blend.weights)
     everything = np.arange(examples.size)

@@ -81,6 +81,6 @@ def _histogram(values: np.ndarray, is_yes: np.ndarray, size: int) -> np.ndarray:
     span = float(np.ptp(values)) if len(values) else 0
     exponent = math.ceil(math.log2(max(span / (size - 1), 2.0**FINEST)))
     places = np.floor(values / 2.0**exponent).astype(np.int64)
-    first = places.min() if len(places) else 0
+    first = int(places.min()) if len(places) else 0
     counts = np.bincount(places - first + size * is_yes, minlength=2 * size)
     return np.concatenate([[size, exponent, first], counts]).astype(np.float64)

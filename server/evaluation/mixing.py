@@ -60,7 +60,7 @@ class RoundStates:
     @classmethod
     def of(
         cls, start: State, states: Sequence[State | None], weights: Sequence[float]
-    ) -> "RoundStates":
+    ) -> RoundStates:
         if len(weights) != len(states):
             raise ValueError(f"{len(states)} states need as many weights, not {len(weights)}")
         if not all(math.isfinite(weight) and weight >= 0 for weight in weights):
@@ -90,14 +90,14 @@ class RoundStates:
             torch.stack([end.to(ends[0]) for end in ends]).abs().max() < LARGEST_WEIGHT
         )
 
-    def to(self, device: torch.device, *, states_too: bool = True) -> "RoundStates":
+    def to(self, device: torch.device, *, states_too: bool = True) -> RoundStates:
         def moved(state: State) -> State:
             return {name: state[name].to(device) for name in self.start}
 
         states = [state and moved(state) for state in self.states] if states_too else self.states
         return RoundStates(moved(self.start), states, self.weights)
 
-    def renamed(self, names: dict[str, str]) -> "RoundStates":
+    def renamed(self, names: dict[str, str]) -> RoundStates:
         """With these tensors alone, each under its new name."""
 
         def chosen(state: State) -> State:

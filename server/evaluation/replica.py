@@ -41,15 +41,10 @@ def replica(model: nn.Module, state: State, device: torch.device | None = None) 
                 memo[id(value)] = value.detach()
     twin = copy.deepcopy(model, memo)
     _rebind_closures(twin, memo)
-    if is_opaque(model) or not state.keys() <= own.keys():
+    if not state.keys() <= own.keys():
         twin = copy.deepcopy(twin)  # loading writes, so nothing may be shared
         twin.load_state_dict(state, strict=False)
     return (twin if device is None else place(twin, device)).eval()
-
-
-def is_opaque(model: nn.Module) -> bool:
-    """TorchScript keeps its tensors where Python cannot exchange them."""
-    return any(isinstance(module, torch.jit.ScriptModule) for module in model.modules())
 
 
 def _rebind_closures(twin: nn.Module, memo: dict[int, Any]) -> None:

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import groupby
 from operator import itemgetter
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -26,7 +25,6 @@ from .validation_set import ValidationSet
 
 logger = logging.getLogger(__name__)
 
-Result = TypeVar("Result")
 Keep = Callable[[Tensor, Tensor], Tensor]
 Batch = tuple[Pass, np.ndarray]
 
@@ -51,7 +49,7 @@ class Runner:
     def _blocks_at_once(self) -> int:
         return self.sizing.blocks_at_once(self.schedule.width, self.threads.cores)
 
-    def each_block(
+    def each_block[Result](
         self, members: np.ndarray, work: Callable[[Block, slice], Result]
     ) -> Iterator[tuple[slice, Result]]:
         """`work(block, its rows of members)` for each block, in order."""

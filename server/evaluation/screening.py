@@ -95,7 +95,7 @@ class Screen:
             wanted[2 * wanted > self._size] = self._size
             for draw, measured in self._run(np.flatnonzero(wanted > done), wanted):
                 scores[draw.at] = self._compare(draw, measured, residuals)
-            if not np.isfinite([scores, residuals.bias_noise]).all():
+            if not np.isfinite(np.append(scores, residuals.bias_noise)).all():
                 return None
             correction = correction_for(residuals, features, self._least_step)
             errors = correction.errors_of(self._contrast)

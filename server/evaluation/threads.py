@@ -10,12 +10,8 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
-from typing import TypeVar
 
 import torch
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _starting = threading.Lock()
 
@@ -56,19 +52,21 @@ class Threads:
         self._computing = _pool("compute", self.cores)
         self._coordinating = _pool("coordinate", 2 * self.cores + 2)  # room for two callers
 
-    def compute(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    def compute[Item, Result](
+        self, function: Callable[[Item], Result], items: Iterable[Item]
+    ) -> list[Result]:
         return list(_in_order(self._computing, function, items, 2 * self.cores))
 
-    def coordinate(
+    def coordinate[Item, Result](
         self, function: Callable[[Item], Result], items: Iterable[Item], at_once: int
     ) -> Iterator[Result]:
         return _in_order(self._coordinating, function, items, at_once)
 
-    def call(self, function: Callable[[], Result]) -> Result:
+    def call[Result](self, function: Callable[[], Result]) -> Result:
         return self._coordinating.submit(function).result()
 
 
-def _in_order(
+def _in_order[Item, Result](
     pool: ThreadPoolExecutor, function: Callable[[Item], Result], items: Iterable[Item], ahead: int
 ) -> Iterator[Result]:
     """Like `pool.map`, with at most `ahead` items under way or waiting to be collected."""

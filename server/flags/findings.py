@@ -41,7 +41,7 @@ class Conduct:
     def is_harmful(self) -> bool:
         return any(finding.flag == "harmful" for finding in self.findings)
 
-    def without(self, flags: Collection[str]) -> "Conduct":
+    def without(self, flags: Collection[str]) -> Conduct:
         """As if these flags had not been raised."""
         findings = [finding for finding in self.findings if finding.flag not in flags]
         lacking = {cause: part for cause, part in self.lacking.items() if cause not in flags}

@@ -27,7 +27,7 @@ class Values:
         return (self.lower + self.upper) / 2
 
     @classmethod
-    def zero(cls, rounds: int, players: int) -> "Values":
+    def zero(cls, rounds: int, players: int) -> Values:
         each, by_round = np.zeros(players), np.zeros((rounds, players))
         return cls(each, each, by_round, by_round, each)
 
@@ -64,7 +64,7 @@ class ValuedTable:
         by_round, gains = shapley(from_zero, discount), shapley(utilities) if has_starts else None
         return Values(interval.lower, interval.upper, by_round, gains, shapley(best))
 
-    def among(self, kept: np.ndarray) -> "ValuedTable":
+    def among(self, kept: np.ndarray) -> ValuedTable:
         """The game of these players alone, which a table holds unless it is a sample."""
         return ValuedTable(self.table.among(kept), self.initial)
 

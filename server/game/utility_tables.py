@@ -30,7 +30,7 @@ class RoundTable:
         start, full = self.utilities[:, 0], self.utilities[:, -1]
         return np.where(np.isnan(start), np.append(0, full)[:-1], start)
 
-    def only(self, rows: list[int]) -> "RoundTable":
+    def only(self, rows: list[int]) -> RoundTable:
         weights = None if self.weights is None else self.weights[rows]
         rounds = tuple(self.rounds[row] for row in rows)
         return RoundTable(self.clients, rounds, self.members, self.utilities[rows], weights)
@@ -49,7 +49,7 @@ class RoundTable:
             changes = first @ self.members[sizes == 1] + last @ ~self.members[sizes == n - 1]
         return (changes == 0) & (self.weights is None or self.weights.any(axis=0))
 
-    def among(self, kept: NDArray[np.bool_]) -> "RoundTable":
+    def among(self, kept: NDArray[np.bool_]) -> RoundTable:
         columns = ~self.members[:, ~kept].any(axis=1)
         clients, members = tuple(compress(self.clients, kept)), self.members[columns][:, kept]
         weights = None if self.weights is None else self.weights[:, kept]

@@ -6,7 +6,6 @@ import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
 
 from safetensors import SafetensorError
 from sqlalchemy import Connection, NullPool, create_engine
@@ -23,7 +22,6 @@ log = logging.getLogger(__name__)
 LOCK_WAIT_SECONDS = 30.0
 READ_ATTEMPTS = 5
 
-Result = TypeVar("Result")
 
 _KEPT = "every finished round is kept"
 _DAMAGED = "is damaged or is no ledger: restore it from a copy"
@@ -69,7 +67,7 @@ class Database:
     def _file(self) -> Path:
         return live_path(self.path)
 
-    def read(self, query: Callable[[Connection], Result]) -> Result:
+    def read[Result](self, query: Callable[[Connection], Result]) -> Result:
         """Asks one consistent snapshot, and never blocks a writer."""
         for attempts_left in reversed(range(READ_ATTEMPTS)):
             _, logged, _ = before = self._state()

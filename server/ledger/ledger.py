@@ -15,7 +15,7 @@ from sqlalchemy import Connection, delete, insert, select, update
 from ...common.errors import IntFedSVError
 from . import schema
 from .chain import chain_faults, closing_link, first_link, link, worth_link
-from .database import Database, Result
+from .database import Database
 from .reading import read_run, read_summaries, rows_of
 from .records import (
     ClientRecord,
@@ -219,7 +219,7 @@ class Ledger:
             connection.execute(update(schema.runs).filter_by(id=run_id).values(pruned=True))
         self._database.shrink()
 
-    def _read(self, query: Callable[[Connection], Result]) -> Result:
+    def _read[Result](self, query: Callable[[Connection], Result]) -> Result:
         def explained(connection: Connection) -> Result:
             try:
                 return query(connection)

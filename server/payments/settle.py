@@ -42,7 +42,7 @@ def prepare(ledger: Ledger, order: Order) -> tuple[SettlementTerms, list[Stateme
 
     changes = {"shares": order.shares, "discount": order.discount, "threshold": order.threshold}
     terms = [Terms.of(run.config, **changes) for run in runs]
-    reports = list(map(report_on_run, runs, terms))
+    reports = list(map(report_on_run, runs, terms, strict=True))
     decisions = decisions_of(order, reports)
     decided = {"cleared": frozenset(decisions.cleared), "withheld": frozenset(decisions.withheld)}
     valued = [

@@ -43,7 +43,7 @@ class Wording(JsonModel):
     terms: list[str] = Field(description="The settings and inputs that the figures rest on")
 
     @classmethod
-    def of(cls, report: "Report") -> Self:
+    def of(cls, report: Report) -> Self:
         notices = [report.estimate.sentence] if report.estimate else []
         if not report.has_values:
             notices.append("No round has been valued yet, so there are no shares.")
@@ -66,7 +66,7 @@ def flag_label(flag: str) -> str:
     return "rejected" if flag == "invalid" else flag.replace("_", " ")
 
 
-def _headline(report: "Report") -> str:
+def _headline(report: Report) -> str:
     if not (run := report.run):
         return f"A utility table of {counted(len(report.clients), 'member')}."
     direction = "" if run.higher_is_better else " Lower is better."
@@ -76,7 +76,7 @@ def _headline(report: "Report") -> str:
     )
 
 
-def _badges(report: "Report") -> Iterator[str]:
+def _badges(report: Report) -> Iterator[str]:
     if run := report.run:
         progress = f"Unfinished: round {len(report.rounds)} of {run.planned_rounds}"
         yield "Finished" if run.finished else progress
@@ -86,7 +86,7 @@ def _badges(report: "Report") -> Iterator[str]:
         yield f"Estimated: {report.estimate.mode}"
 
 
-def _certainty(report: "Report") -> str | None:
+def _certainty(report: Report) -> str | None:
     if not any(client.share for client in report.clients):
         return None
     if report.basis_used in NO_UTILITIES:
@@ -96,7 +96,7 @@ def _certainty(report: "Report") -> str | None:
     return f"{report.distinction or ''} {RANGED}".strip()
 
 
-def _own_models(report: "Report") -> str | None:
+def _own_models(report: Report) -> str | None:
     scores = {client.name: client.alone for client in report.clients if client.alone is not None}
     if not ((run := report.run) and run.finished and scores):
         return None  # until its end, the shared model has had fewer rounds than theirs
@@ -112,7 +112,7 @@ def _own_models(report: "Report") -> str | None:
     )
 
 
-def _remarks(report: "Report") -> Iterator[Remark]:
+def _remarks(report: Report) -> Iterator[Remark]:
     for client in report.clients:
         for found in client.evidence:
             when = f" Rounds: {round_ranges(found.rounds)}." if len(found.rounds) > 1 else ""
@@ -122,7 +122,7 @@ def _remarks(report: "Report") -> Iterator[Remark]:
             yield Remark(client=client.name, sentence=reason)
 
 
-def _scorers(report: "Report") -> str | None:
+def _scorers(report: Report) -> str | None:
     if not report.scorers:
         return None
     moves = {s.name: s.largest_move for s in report.scorers if s.largest_move is not None}
@@ -136,7 +136,7 @@ def _scorers(report: "Report") -> str | None:
     )
 
 
-def _terms(report: "Report") -> Iterator[str]:
+def _terms(report: Report) -> Iterator[str]:
     if report.threshold is not None:
         yield f"A round is valued if it moves the utility by more than {report.threshold:g}."
     shaped = "and so the shares" if report.basis_used == "midpoint" else "but not these shares"

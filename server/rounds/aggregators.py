@@ -47,7 +47,7 @@ class Aggregator(Protocol):
         """The next model, and the clients' training metrics."""
         ...
 
-    def fresh(self) -> "Aggregator":
+    def fresh(self) -> Aggregator:
         """One that has seen no round, for a member that trains alone."""
         ...
 
@@ -84,7 +84,7 @@ class WeightedMean:
             log.warning("The clients' training metrics cannot be averaged: %r", error)
             return state, None
 
-    def fresh(self) -> "WeightedMean":
+    def fresh(self) -> WeightedMean:
         return self
 
 
@@ -141,7 +141,7 @@ class StrategyAggregator:
         self.arrays = arrays
         return state, metrics
 
-    def fresh(self) -> "StrategyAggregator":
+    def fresh(self) -> StrategyAggregator:
         """Call it on an aggregator that is kept unused."""
         try:
             strategy, config = deepcopy((self._strategy, self._config))

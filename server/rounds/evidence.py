@@ -34,7 +34,7 @@ class Trace:
     def stored(cls, label: int, arrays: Arrays) -> Self:
         return cls(label, arrays["sketch"], arrays["sample"])
 
-    def step_to(self, later: "Trace", label: int) -> "Trace":
+    def step_to(self, later: Trace, label: int) -> Trace:
         return Trace(label, later.sketch - self.sketch, later.sample - self.sample)
 
     def arrays(self, dtype: type) -> Arrays:
@@ -150,7 +150,7 @@ def _nearest(
     best = int(distances.argmin())
     if distances[best] < 0.5:
         best = int(np.argmax(distances <= max(1.2 * distances[best], roundings[best])))
-    chosen = candidates[usable[best]]
+    chosen = candidates[int(usable[best])]
     along = _unit(chosen.sample.astype(np.float64))
     residue = sketcher.pattern_in(step.sample - (step.sample @ along) * along)
     return chosen.label, distances[best], roundings[best], residue

@@ -60,7 +60,7 @@ def pooled(metric: Metric, pooling: Pooling, sums: Sequence[Any]) -> tuple[float
             return math.nan
         if pooling == "histograms":
             return pooled_area(metric.name, parts)
-        total = np.sum(parts, axis=0)
+        total = np.array(parts).sum(axis=0)
         if pooling == "overlaps":
             return metric.from_sums(total)
         return float(total[0] / total[1]) if total[1] else math.nan

@@ -24,7 +24,7 @@ def is_signed(seal: str, signature: str, operator: str) -> bool:
     try:
         key = Ed25519PublicKey.from_public_bytes(bytes.fromhex(operator))
         key.verify(bytes.fromhex(signature), PURPOSE + seal.encode())
-    except (InvalidSignature, ValueError):
+    except InvalidSignature, ValueError:
         return False
     return True
 

@@ -141,5 +141,5 @@ def _cells(text: str) -> list[dict[str, Any]]:
 def _number_or_text(cell: Any) -> Any:
     try:
         return cell if math.isnan(float(cell)) else float(cell)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return cell

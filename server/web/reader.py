@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import TypeVar
 
 from ...common.errors import IntFedSVError
 from ..game.game import Game
@@ -20,8 +19,6 @@ from .history import ListedRun, MemberResult, listed_runs, member_history
 
 KEPT_RUNS = 4
 KEPT_REPORTS = 8
-
-Item = TypeVar("Item")
 
 
 class NoSuchRun(IntFedSVError):
@@ -80,7 +77,7 @@ class Reader:
         with self._lock:
             return self._follower(found[-1].id, found[-1].started_at).snapshot()
 
-    def _listed(self, read: Callable[[Ledger], list[Item]]) -> list[Item]:
+    def _listed[Item](self, read: Callable[[Ledger], list[Item]]) -> list[Item]:
         try:
             with Ledger(self._location) as ledger:
                 return read(ledger)

@@ -69,7 +69,7 @@ def test_every_label_is_wrong_and_possible(outputs, targets, allowed):
 def test_wrong_labels_in_dicts_of_unequal_length_leave_ignored_ones_alone():
     def collate(examples):
         columns = ([torch.tensor(each[key]) for each in examples] for key in ("words", "labels"))
-        return tuple(map(nn.utils.rnn.pad_sequence, columns, [True] * 2, [0, -100]))
+        return tuple(map(nn.utils.rnn.pad_sequence, columns, [True] * 2, [0, -100], strict=True))
 
     examples = [{"words": [1, 2, 3], "labels": [0, -100, 1]}, {"words": [4], "labels": [1]}]
     task = Task(lambda: nn.Embedding(5, 2), list, list)

@@ -46,7 +46,7 @@ def test_the_noise_is_gaussian_and_no_seed_brings_it_back():
     for _ in range(2):
         torch.manual_seed(0)
         draws.append(privatised(start, start, privacy)["w"])
-    assert kstest(draws[0], "norm", args=(0, 2.0)).pvalue > 1e-9
+    assert kstest(draws[0], norm(0, 2.0).cdf).pvalue > 1e-9
     assert abs(torch.corrcoef(torch.stack(draws))[0, 1]) < 0.05
 
 

@@ -135,7 +135,7 @@ def test_a_hospital_s_file_reads_the_same_from_any_spreadsheet(tmp_path, saved):
     patients = runpy.run_path(str(EXAMPLES / "hospitals" / "task.py"))["patients"]
     clean, other = EXAMPLES / "hospitals" / "data" / "west.csv", tmp_path / "west.csv"
     other.write_text(saved(clean.read_text()))
-    assert all(map(torch.equal, patients(other).tensors, patients(clean).tensors))
+    assert all(map(torch.equal, patients(other).tensors, patients(clean).tensors, strict=True))
     other.write_text(saved(clean.read_text().replace("27.61", "n/a")))
     with pytest.raises(ValueError, match=r"texture of patient 2 in west\.csv is 'n/a'"):
         patients(other)

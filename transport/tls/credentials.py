@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Literal
 
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
@@ -34,7 +34,6 @@ Role = Literal["server", "client"]
 USAGES = {"server": ExtendedKeyUsageOID.SERVER_AUTH, "client": ExtendedKeyUsageOID.CLIENT_AUTH}
 
 Key = ec.EllipticCurvePrivateKey
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -87,7 +86,7 @@ def load_credentials(directory: Path, role: Role) -> Credentials:
 def is_issued_by(certificate: x509.Certificate, authority: x509.Certificate) -> bool:
     try:
         certificate.verify_directly_issued_by(authority)
-    except (ValueError, TypeError, InvalidSignature):
+    except ValueError, TypeError, InvalidSignature:
         return False
     return True
 
@@ -130,7 +129,7 @@ def read_file(path: Path, size: int = -1) -> bytes:
         ) from error
 
 
-def read_pem(path: Path, parse: Callable[[bytes], T], what: str) -> T:
+def read_pem[Parsed](path: Path, parse: Callable[[bytes], Parsed], what: str) -> Parsed:
     try:
         return parse(read_file(path, LARGEST_PEM))
     except (ValueError, TypeError, UnsupportedAlgorithm, x509.InvalidVersion) as error:

@@ -21,7 +21,7 @@ class Oracle:
     utility: Callable[[int, Masks], ArrayLike]
 
     @classmethod
-    def of_table(cls, utilities: Floats) -> "Oracle":
+    def of_table(cls, utilities: Floats) -> Oracle:
         """From an array (rounds, 2^n), by bit mask."""
         clients = count_clients(utilities)
         return cls(clients, len(utilities), lambda round_, masks: utilities[round_, masks])

@@ -23,7 +23,7 @@ class Strata:
     They do not stand for those `beside` them.
     """
 
-    def __init__(self, members: Members, beside: "Strata | None" = None) -> None:
+    def __init__(self, members: Members, beside: Strata | None = None) -> None:
         self.members = members
         self.n = members.shape[1]
         self.sizes = members.sum(axis=1)

@@ -32,7 +32,7 @@ class Footprint:
     first_channels: int | None  # that the first convolution gives
     starts_linear: bool
 
-    def scaled(self, factor: float) -> "Footprint":
+    def scaled(self, factor: float) -> Footprint:
         largest, total = (math.ceil(factor * n) for n in (self.largest_bytes, self.total_bytes))
         return replace(self, largest_bytes=largest, total_bytes=total)
 
@@ -49,7 +49,7 @@ class PreparedWeights:
         self._by_program: dict[Program, dict[Node, Any]] = {}
         self._lock = threading.Lock()
 
-    def for_program(self, program: "Program", block: Any) -> dict[Node, Any]:
+    def for_program(self, program: Program, block: Any) -> dict[Node, Any]:
         with self._lock:
             if program not in self._by_program:
                 values: dict[Node, Any] = {}

@@ -15,7 +15,7 @@ from torch.fx.node import map_aggregate
 from torch.overrides import TorchFunctionMode
 
 from ....tasks.batches import predict
-from ..replica import LightDispatchMode, is_opaque, own_tensors
+from ..replica import LightDispatchMode, own_tensors
 from ..validation_set import tensors_of
 
 aten = torch.ops.aten
@@ -65,8 +65,6 @@ def _memory(tensor: Tensor) -> int:
 
 class Tracer(LightDispatchMode):
     def __init__(self, model: nn.Module, inputs: Any) -> None:
-        if is_opaque(model):
-            raise UntraceableError("it is a TorchScript module")
         super().__init__()
         self.graph, self._model, self._inputs = Graph(), model, inputs
         # Each tensor is kept, so that no other can take its id.

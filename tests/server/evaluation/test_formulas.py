@@ -146,7 +146,7 @@ def test_the_c_index_counts_pairs_as_harrell_did(form):
         for i, j in permutations(range(60), 2)
         if events[i] and (times[i] < times[j] or (times[i] == times[j] and not events[j]))
     ]
-    targets = list(map(form, times, events.tolist()))
+    targets = list(map(form, times, events.tolist(), strict=True))
     agree(risks, targets, {"c-index": np.mean(pairs)})
 
 

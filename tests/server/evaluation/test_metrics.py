@@ -81,11 +81,10 @@ def test_a_function_sees_the_whole_validation_set_in_order():
     assert not evaluator(LOGITS, LABELS, metric).metric.of_predicted_class
 
 
-@pytest.mark.parametrize("compiled", [lambda model: model, torch.jit.script])
-def test_small_logits_are_told_from_probabilities(compiled):
+def test_small_logits_are_told_from_probabilities():
     data = TensorDataset(LOGITS / 100, (LABELS == 0).long())
     for last, form in ((nn.Identity(), "logits"), (nn.Sigmoid(), "probabilities")):
         model = nn.Sequential(nn.Linear(3, 1), last)
         nn.init.constant_(model[0].bias, 0.4)
-        assert Evaluator(compiled(model), data, "accuracy").metric.meaning.form == form
+        assert Evaluator(model, data, "accuracy").metric.meaning.form == form
         assert model[0].bias.item() == pytest.approx(0.4)

@@ -1,7 +1,6 @@
 """Every kind of model gets the plain loop's scores, and the common kinds get them by graph."""
 
 import logging
-import warnings
 
 import numpy as np
 import pytest
@@ -130,11 +129,6 @@ def with_closure():
     return model
 
 
-def scripted():
-    with warnings.catch_warnings(action="ignore"):
-        return torch.jit.script(nn.Sequential(nn.Linear(6, 3)))
-
-
 BY_GRAPH = {
     "lenet": (lenet5, images(1, 28, 28)),
     "functional": (functional_cnn, images()),
@@ -186,7 +180,6 @@ ANY_WAY = {
         rows(6),
     ),
     "closure": (with_closure, rows(6)),
-    "scripted": (scripted, rows(6)),
     "weight-norm": (lambda: nn.utils.parametrizations.weight_norm(nn.Linear(6, 3)), rows(6)),
     "float64": (lambda: tied().double(), lambda: rows(6)().double()),
 }

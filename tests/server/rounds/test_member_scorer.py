@@ -128,7 +128,8 @@ def test_over_grpc_the_utilities_are_those_of_the_pooled_splits(site, pooled, me
 
 class TestOneRun:
     @pytest.fixture(scope="class")
-    def finished(self, tmp_path_factory):
+    @classmethod
+    def finished(cls, tmp_path_factory):
         site, seen = Site(tmp_path_factory.mktemp("members")), []
         site.write_task(SPLITS, NO_SERVER_DATA)
         return site, run(site, seen=seen), seen

@@ -182,7 +182,7 @@ def test_clients_that_start_together_download_once(data, tmp_path, monkeypatch, 
         downloaded = list(pool.map(load, [tmp_path / "data"] * 3))
     repository, subfolder = HUB[task]
     assert calls == [(repository, f"{subfolder}/train-00000-of-00001.parquet", "dataset")]
-    assert all(all(map(torch.equal, tensors, load(data))) for tensors in downloaded)
+    assert all(all(map(torch.equal, tensors, load(data), strict=True)) for tensors in downloaded)
 
 
 def test_mnist_is_downloaded_with_a_checksum(data, tmp_path, monkeypatch):
@@ -226,7 +226,7 @@ def test_cifar10_is_downloaded_once_by_torchvision_and_equals_the_hub_s(
     with ThreadPoolExecutor(3) as pool:
         downloaded = list(pool.map(load, [tmp_path / "data"] * 3))
     assert calls == [cifar.filename]
-    assert all(all(map(torch.equal, tensors, load(data))) for tensors in downloaded)
+    assert all(all(map(torch.equal, tensors, load(data), strict=True)) for tensors in downloaded)
     (tmp_path / "data" / cifar.base_folder / "train").write_bytes(b"cut")
     with pytest.raises(IntFedSVError, match=r"cannot read .*checksum"):
         load(tmp_path / "data")
