@@ -1,18 +1,16 @@
-"""A convolution that holds a block's weights, in the form that keeps the vector lanes full."""
+"""Convolutions that hold a block's weights, in the form that keeps the vector lanes full."""
 
+from functools import cache
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from .layers import Activation, Affine, fold, has_onednn
-from .operators import merge_channels, split_channels, widen
+from .layers import LANES, Activation, Affine, Linear, fold, has_onednn
+from .operators import flatten_channels_last, merge_channels, split_channels, widen
 
 onednn = torch.ops.mkldnn
-
-# The floats in a vector: 16 with AVX-512, 8 with AVX2, and 4 elsewhere.
-LANES = {"AVX512": 16, "AVX2": 8}.get(torch.backends.cpu.get_cpu_capability(), 4)
 
 
 class Geometry(NamedTuple):
@@ -65,3 +63,44 @@ class Convolution:
             weight = onednn._reorder_convolution_weight(weight, *geometry, shape)
         self._packed = weight, bias.flatten()
         return self._packed
+
+
+class DenseConvolution:
+    """On an image with fewer pixels than its kernel has taps, a convolution mostly reads padding.
+
+    One matrix from all input pixels to all output pixels then takes less arithmetic.
+    """
+
+    def __init__(
+        self,
+        weight: Tensor,
+        bias: Tensor | None,
+        norm: Affine | None,
+        activation: Activation,
+        geometry: Geometry,
+        size: tuple[int, int],
+    ) -> None:
+        links, self._size = _links(tuple(weight.shape[3:]), geometry, size)
+        members, outputs, inputs = weight.shape[:3]
+        places = self._size[0] * self._size[1]
+        matrix = weight.new_zeros(members, places, outputs, size[0] * size[1], inputs)
+        for place, pixel, tap in links:
+            matrix[:, place, :, pixel] = weight.flatten(3)[..., tap]
+        bias = None if bias is None else bias.repeat(1, places)
+        norm = norm and (norm[0].repeat(1, places), norm[1].repeat(1, places))
+        self._layer = Linear(matrix.flatten(3).flatten(1, 2), bias, norm, activation, None)
+
+    def __call__(self, images: Tensor) -> Tensor:
+        result = self._layer(flatten_channels_last(images))
+        return result.unflatten(2, (*self._size, -1)).permute(0, 1, 4, 2, 3)
+
+
+@cache
+def _links(
+    kernel: tuple[int, ...], geometry: Geometry, size: tuple[int, int]
+) -> tuple[list[list[int]], tuple[int, ...]]:
+    """Each output pixel, input pixel and the tap that joins them; and the output's size."""
+    pixels = torch.eye(size[0] * size[1]).view(-1, 1, *size)
+    taps = torch.eye(kernel[0] * kernel[1]).view(-1, 1, *kernel)
+    joined = F.conv2d(pixels, taps, **geometry._asdict())
+    return joined.flatten(2).permute(2, 0, 1).round().nonzero().tolist(), tuple(joined.shape[2:])

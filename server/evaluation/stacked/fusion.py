@@ -1,5 +1,6 @@
 """Joins each convolution or linear layer with the normalisation and activation after it."""
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +9,7 @@ import torch
 from torch.fx import Graph, Node
 
 from . import layers, operators
-from .convolutions import Convolution, Geometry
+from .convolutions import Convolution, DenseConvolution, Geometry
 from .graphs import RESHAPES, apply, insert, mark, pair, retarget, shape_of, varies
 from .layers import FUSED_ACTIVATIONS, Activation
 from .tracing import BLOCK, UntraceableError
@@ -90,7 +91,11 @@ def _fuse_convolution(node: Any) -> None:
     chain = _Chain(node)
     norm, activation = chain.take_norm(), chain.take_activation()
     geometry = Geometry(pair(padding), pair(stride), pair(dilation), groups)
-    layer = chain.insert(Convolution, weight, bias, norm, activation, geometry)
+    size = shape_of(images)[2:]
+    if groups == 1 and math.prod(size) < math.prod(kernel):
+        layer = chain.insert(DenseConvolution, weight, bias, norm, activation, geometry, size)
+    else:
+        layer = chain.insert(Convolution, weight, bias, norm, activation, geometry)
     chain.retarget(operator.call, layer, images)
 
 

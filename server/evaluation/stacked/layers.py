@@ -1,5 +1,6 @@
 """Layers that hold a block's weights, prepared once and used for every batch."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,8 +25,10 @@ FUSED_ACTIVATIONS = {
     aten.sigmoid.default: "sigmoid",
     aten.tanh.default: "tanh",
 }
-# Below this many multiplications a call to oneDNN costs more than it saves.
-SMALL_PRODUCT = 2**21
+# The floats in a vector: 16 with AVX-512, 8 with AVX2, and 4 elsewhere.
+LANES = {"AVX512": 16, "AVX2": 8}.get(torch.backends.cpu.get_cpu_capability(), 4)
+# The multiplications from which oneDNN beats the stock product. With AVX2 it never does.
+LARGE_PRODUCT = math.inf if LANES == 8 else 2**21
 
 
 @dataclass(frozen=True)
@@ -104,22 +107,20 @@ class Linear:
         self._activation = activation
         self._fuses = has_onednn(weight)
         self._packed: list[tuple[Tensor, Tensor]] | None = None
-        self._transposed: Tensor | None = None
 
     def __call__(self, inputs: Tensor) -> Tensor:
         members = max(len(inputs), len(self._weight))
         outputs, features = self._weight.shape[1:]
         rows = widen(inputs.reshape(len(inputs), -1, features), members)
-        if self._fuses and rows.shape[1] * features * outputs >= SMALL_PRODUCT:
+        if self._fuses and rows.shape[1] * features * outputs >= LARGE_PRODUCT:
             result = self._by_onednn(rows)
         else:
             result = self._by_batched_product(rows)
         return result.view(members, *inputs.shape[1:-1], outputs)
 
     def _by_batched_product(self, rows: Tensor) -> Tensor:
-        if self._transposed is None:
-            self._transposed = widen(self._weight.mT.contiguous(), len(rows))
-        return self._activation(torch.baddbmm(self._bias[:, None], rows, self._transposed))
+        weight = widen(self._weight.mT, len(rows))
+        return self._activation(torch.baddbmm(self._bias[:, None], rows, weight))
 
     def _by_onednn(self, rows: Tensor) -> Tensor:
         if self._packed is None:

@@ -139,6 +139,17 @@ BY_GRAPH = {
         lambda: headed(nn.Conv2d(4, 8, 3, groups=2), nn.Conv2d(8, 8, 3, dilation=2, groups=8)),
         images(4),
     ),
+    "tiny-images": (
+        lambda: headed(
+            nn.Conv2d(3, 4, (3, 5), padding=(1, 2), bias=False),
+            nn.BatchNorm2d(4),
+            nn.ReLU(),
+            nn.Conv2d(4, 5, 3, stride=(1, 2), padding=2, dilation=(2, 1)),
+            nn.Conv2d(5, 6, 3, 3, 1),
+            nn.Conv2d(6, 6, 3, padding=1),
+        ),
+        images(3, 2, 3),
+    ),
     "odd-pools": (
         lambda: headed(
             nn.Conv2d(1, 2, (3, 2), padding=(2, 1)),
@@ -212,6 +223,15 @@ def test_common_models_are_rewritten_and_agree_with_the_plain_loop(name, device,
 @pytest.mark.parametrize("name", ["lenet", "residual", "dense", "activations", "mlp", "sequence"])
 def test_the_kernels_for_other_devices_agree_too(name, caplog, monkeypatch):
     monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: False)
+    with caplog.at_level(logging.DEBUG, "intfedsv.server.evaluation"):
+        check(*BY_GRAPH[name])
+    assert not caplog.messages
+
+
+@pytest.mark.parametrize("large", [0, np.inf])
+@pytest.mark.parametrize("name", ["lenet", "activations", "mlp", "tiny-images"])
+def test_the_products_for_other_vector_widths_agree_too(name, large, caplog, monkeypatch):
+    monkeypatch.setattr("intfedsv.server.evaluation.stacked.layers.LARGE_PRODUCT", large)
     with caplog.at_level(logging.DEBUG, "intfedsv.server.evaluation"):
         check(*BY_GRAPH[name])
     assert not caplog.messages
