@@ -22,11 +22,12 @@ WHAT: dict[FlagName, str] = {
     "no_update": "It sent zeros",
     "noise": "It sent noise",
     "replayed": "It sent a copy of something earlier",
+    "token": "It sent only a token of its training",
     "duplicate": "It sent the same update as another client",
     "inflated_count": "It declared more examples than at first",
     "harmful": "It taught the model wrong answers",
 }
-UNPAID = ("absent", "invalid", "no_update", "noise", "replayed")  # flags that cost their rounds
+UNPAID = ("absent", "invalid", "no_update", "noise", "replayed", "token")  # these cost their rounds
 # Declared noise of this length, over the model's, does harm enough by itself.
 DAMAGING_NOISE = 0.3
 

@@ -1,4 +1,4 @@
-"""Finds the accepted updates that no training made: zeros, noise and replays."""
+"""Finds the accepted updates that no training made: zeros, noise, replays and tokens."""
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from .observations import Observations, mean_of, of_peers
 # Lengths of steps: in roundings of the weights, and over the model's length.
 STILL = 4
 SETTLED = 1e-4
+TOKEN = 0.1  # of the steps that the same client took alone
 
 # Patterns, in standard deviations of noise.
 NO_MEAN_PATTERN = 1.8
@@ -38,7 +39,8 @@ def fake_updates(seen: Observations) -> dict[FlagName, np.ndarray]:
     judged &= ~still & ~no_update
     noise = judged & _noise(seen, judged)
     replayed = judged & ~noise & (_repeats_itself(seen) | _repeats_the_course(seen))
-    return {"no_update": no_update, "noise": noise, "replayed": replayed}
+    token = judged & ~noise & ~replayed & _holds_back(seen)
+    return {"no_update": no_update, "noise": noise, "replayed": replayed, "token": token}
 
 
 def hidden_by_privacy(seen: Observations) -> np.ndarray:
@@ -56,6 +58,9 @@ def describe(flag: FlagName, seen: Observations, row: int, column: int) -> str:
     if flag == "no_update":
         wiped = measures["remains"] == 0 and measures["step"] > 0
         return "every weight was zero" if wiped else "the weights came back as they were sent"
+    if flag == "token":
+        part = measures["step"] / seen.solo_steps[column]
+        return f"its step was {100 * part:.2g}% as long as those that it took when it trained alone"
     if flag == "noise":
         if measures["matrices"] and measures["pattern"] < NO_PATTERN:
             return (
@@ -106,6 +111,19 @@ def stands_out(match: np.ndarray) -> np.ndarray:
 def is_layered(measures: np.ndarray) -> np.ndarray:
     """Only in a linear model can honest training give the very same update twice."""
     return measures["matrices"] > 1
+
+
+def _holds_back(seen: Observations) -> np.ndarray:
+    """The clients that trained in earnest alone, and never for the others.
+
+    Honest steps shrink as the shared model learns. But round 1 starts where solo training did, so
+    only those who took part in it are judged, and by their longest step.
+    """
+    steps = np.where(seen.accepted, seen.measures["step"], 0)
+    longest, took_part = steps.max(axis=0, initial=0), seen.accepted[:1].any(axis=0)
+    # A learning rate that warms up makes everyone's early steps short.
+    usual = of_peers(np.where(took_part, longest / seen.solo_steps.clip(1e-30), np.nan)[None])[0]
+    return took_part & (longest < TOKEN * seen.solo_steps * np.fmin(usual, 1))
 
 
 def _repeats_itself(seen: Observations) -> np.ndarray:

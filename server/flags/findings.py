@@ -9,7 +9,15 @@ from pydantic import Field
 from ...common.json_model import JsonModel
 
 FlagName = Literal[
-    "absent", "invalid", "no_update", "noise", "replayed", "duplicate", "inflated_count", "harmful"
+    "absent",
+    "invalid",
+    "no_update",
+    "noise",
+    "replayed",
+    "token",
+    "duplicate",
+    "inflated_count",
+    "harmful",
 ]
 
 

@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from ..ledger import RunRecord
-from ..ledger.measures import MEASURES, PROBE, Probes, blank, from_stored, to_stored
+from ..ledger.measures import MEASURES, PROBE, Probes, blank, from_stored, solo_step, to_stored
 
 
 class Observations:
@@ -33,6 +33,12 @@ class Observations:
     def private(self) -> np.ndarray:
         """Where the length of an update bears out the privacy noise that was declared for it."""
         return self.measures["declared_noise"] > 0
+
+    @cached_property
+    def solo_steps(self) -> np.ndarray:
+        """Each client's usual step when it trained alone, or NaN."""
+        stored = {name: a for solo in self.run.solos.values() for name, a in solo.arrays.items()}
+        return np.array([stored.get(solo_step(name), np.nan) for name in self.column], np.float32)
 
     @cached_property
     def missed_before_joining(self) -> np.ndarray:

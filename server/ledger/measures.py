@@ -54,6 +54,11 @@ class Probes(NamedTuple):
     news: np.ndarray  # of that change, apart from what only rescales the starting outputs
 
 
+def solo_step(client: str) -> str:
+    """The name, among a solo model's arrays, of this client's median `step` in training it."""
+    return f"step of {client}"
+
+
 def blank(*shape: int) -> np.ndarray:
     return np.full(shape, np.nan, dtype=FIELDS)
 

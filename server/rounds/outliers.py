@@ -60,6 +60,13 @@ def enormous_updates(
     return reasons
 
 
+def relative_step(start: State, state: State, buffers: Collection[str]) -> float:
+    """The length of an update over that of the model, and at most 1."""
+    names = [n for n, tensor in start.items() if tensor.is_floating_point() and n not in buffers]
+    step = _distance(state, start, names)
+    return step and step / max(_distance(start, None, names), step)
+
+
 def _distance(state: State, origin: State | None, names: list[str]) -> float:
     """In float64, where no finite update overflows, and in pieces, to keep the copies small."""
     total = 0.0

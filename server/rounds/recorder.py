@@ -19,12 +19,14 @@ from ..evaluation import Evaluator, Score, weighted_mean
 from ..game.game import Game
 from ..game.panel import is_by_members
 from ..ledger import ClientRecord, Ledger, RoundRecord, RunHeader, RunRecord, SoloRecord
+from ..ledger.measures import solo_step
 from ..scoring.coalition_scores import require_finite, value_stored_round
 from ..scoring.fingerprints import changed_settings, same_data, scores_agree
 from ..scoring.pooling import scorer_arrays
 from ..scoring.scorer import Scorer
 from ..scoring.worth_scores import score_worth
 from .admission import Admitted
+from .evidence import FLOAT32_MAX
 from .feedback import kept_mean, steer
 from .global_model import GlobalModel
 from .memory import release_unused
@@ -157,9 +159,12 @@ class Recorder:
         states = {name: self._stored(str(own.tensors)) for name, own in record.accepted.items()}
         return self._stored(record.start_model), states, self._stored(record.end_model)
 
-    def record_solo(self, member: str, state: State, rounds: int, weight: int) -> None:
-        """`rounds` is how many of its rounds brought an update."""
+    def record_solo(
+        self, member: str, state: State, rounds: int, weight: int, steps: dict[str, float]
+    ) -> None:
+        """`rounds` of its rounds brought an update, and `steps` has each client's usual one."""
         digest, arrays = digest_of(state), {"rounds": np.array(rounds), "weight": np.array(weight)}
+        arrays |= {solo_step(client): np.array(step, np.float32) for client, step in steps.items()}
         record = SoloRecord(member, None, digest, None, arrays)
         if not is_by_members(self.run):  # they see no solo model until all have their own
             record = self._scored(record, state)
@@ -280,7 +285,7 @@ def _files(record: RoundRecord, admitted: Admitted, state: State) -> dict[str, l
 
 def _by_example(**scores: Score) -> dict[str, np.ndarray]:
     return {
-        name: score.per_example.astype(np.float32)
+        name: score.per_example.clip(-FLOAT32_MAX, FLOAT32_MAX).astype(np.float32)
         for name, score in scores.items()
         if score.per_example is not None
     }

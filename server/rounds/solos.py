@@ -8,6 +8,7 @@ import logging
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from statistics import median_low
 
 from flwr.app import ArrayRecord, Message
 
@@ -16,6 +17,7 @@ from .admission import admit
 from .aggregators import Aggregator, Orders, aside
 from .counts import Counts
 from .exchange import Exchange
+from .outliers import relative_step
 from .recorder import Recorder
 from .roster import Roster
 from .train_requests import ask_to_train
@@ -36,6 +38,7 @@ class _Solo:
     orders: Orders = field(default_factory=dict)
     replies: dict[str, Message] = field(default_factory=dict)
     weights: dict[str, int] = field(default_factory=dict)
+    steps: dict[str, list[float]] = field(default_factory=dict)
     delivered: int = 0
     late_in: int | None = None
     trouble: str = ""
@@ -98,7 +101,8 @@ class Solos:
             if not solo.stopped and 2 * solo.delivered >= rounds:
                 state = dict(solo.arrays.to_torch_state_dict())
                 weight = sum(solo.weights.values())
-                self._recorder.record_solo(solo.member, state, solo.delivered, weight)
+                steps = {client: median_low(own) for client, own in solo.steps.items()}
+                self._recorder.record_solo(solo.member, state, solo.delivered, weight, steps)
             elif solo.trouble:
                 log.warning("%s has no solo model: %s", solo.member, solo.trouble)
                 self._failed[solo.member] = solo.trouble
@@ -146,6 +150,8 @@ class Solos:
         admitted = admit(
             asked, replies.items(), start=start, buffers=buffers, counts=counts, count_key=key
         )
+        for client, trained in admitted.states.items():
+            solo.steps.setdefault(client, []).append(relative_step(start, trained, buffers))
         if not admitted.states:
             solo.trouble = f"in round {number} {admitted.updates[0].reason}"
         try:

@@ -122,3 +122,16 @@ def test_a_real_solo_model_does_not_excuse_poisoned_rounds(site, solo):
 def test_nor_does_it_excuse_poison_that_begins_late(site):
     cheater = cheat(site, "start + (1 if context.alone else -4) * step", 4, settings=[])["client-4"]
     assert (rounds_flagged(cheater, "harmful"), cheater.share) == ([4, 5, 6, 7, 8], 0)
+
+
+@pytest.mark.parametrize("factor", [0.01, -0.03])
+def test_token_updates_after_a_real_solo_model_earn_nothing(site, factor):
+    clients = cheat(site, f"start + step * (1 if context.alone else {factor})", settings=())
+    cheater = clients.pop("client-4")
+    assert rounds_flagged(cheater, "token") == list(range(1, ROUNDS + 1))
+    assert cheater.share == 0
+    assert not any(client.flags for client in clients.values())
+
+
+def test_steps_that_are_as_short_alone_are_no_token(site):
+    assert not cheat(site, "start + 0.01 * step", settings=())["client-4"].flags
