@@ -105,7 +105,7 @@ class Federation(IntFedSV):
     def _slots(self, clients: int) -> int:
         return max(1, round(clients * self.fraction_train))
 
-    def _introduce(self, recorder: Recorder, roster: Roster, counts: Counts) -> None:
+    def _introduce(self, roster: Roster, counts: Counts) -> None:
         """Ask for the counts, so that one that cannot be believed stops the run untrained."""
         declared, answers = {}, {}
         for client, reply in Exchange(roster, roster.names, "The roll call").replies(_query):

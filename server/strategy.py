@@ -183,7 +183,7 @@ class IntFedSV(FedAvg):
                 else:
                     mention_unfinished(ledger)
                     recorder.prepare(dict(initial), parent)
-                    self._introduce(recorder, roster, counts)
+                    self._introduce(roster, counts)
                     self._announce(recorder, roster)
                     recorder.begin(self._name, roster.names, parent)
                 initial.clear()  # the recorder has the model now
@@ -203,7 +203,7 @@ class IntFedSV(FedAvg):
         """How many train in a round, by FedAvg's own rule."""
         return max(int(clients * self.fraction_train), self.min_train_nodes, 1)
 
-    def _introduce(self, recorder: Recorder, roster: Roster, counts: Counts) -> None:
+    def _introduce(self, roster: Roster, counts: Counts) -> None:
         """Called before a new run is entered in the ledger."""
         roster.wait_for(innermost(self._inner or self).min_available_nodes)
 

@@ -1,5 +1,7 @@
 """How the transport says that something went wrong. Imports neither Flower nor gRPC."""
 
+from ..common.logs import printable
+
 # The code of the error reply that stands in for an oversized or undecodable one. It lies well
 # clear of Flower's own codes.
 BAD_REPLY = 100
@@ -10,5 +12,4 @@ LONGEST_REASON = 600
 
 def one_line(reason: str) -> str:
     """A reason from another machine, made safe to send, store and print."""
-    printable = "".join(c if c.isprintable() else " " for c in reason[:LONGEST_REASON])
-    return printable + "…" * (len(reason) > LONGEST_REASON)
+    return printable(reason[:LONGEST_REASON]) + "…" * (len(reason) > LONGEST_REASON)

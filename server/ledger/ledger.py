@@ -3,7 +3,6 @@
 import hashlib
 import io
 import itertools
-import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -39,7 +38,7 @@ class Ledger:
     def __init__(self, location: Path | str, *, create: bool = False) -> None:
         """`location` is the folder that holds the ledger, or the file itself."""
         location = Path(location)
-        self.path = location if os.path.isfile(location) else location / LEDGER_FILE  # noqa: PTH113
+        self.path = location if location.is_file() else location / LEDGER_FILE
         self.folder = self.path.parent  # where the files of its runs and settlements go
         self._database = Database(self.path, create=create)
         self._last_read: RunRecord | None = None

@@ -21,10 +21,6 @@ class ValuedRun:
     undecided: Report  # it has every flag, also those that the operator clears
     report: Report
 
-    @property
-    def earnings(self) -> dict[str, float]:
-        return {client.name: client.earned for client in self.report.clients}
-
 
 def in_one_unit(runs: list[ValuedRun]) -> list[ValuedRun]:
     """Where lower is better, a run's earnings are parts of its own initial score.
@@ -58,12 +54,11 @@ def statements_of(
         for client in valued.report.clients:
             parts.setdefault(client.name, []).append((valued, client))
     parts |= {name: [] for name in replaced or () if name not in parts}
-    earnings = {valued.run.id: valued.earnings for valued in runs}
-    totals = {run: sum(by_member.values()) for run, by_member in earnings.items()}
+    totals = {v.run.id: sum(client.earned for client in v.report.clients) for v in runs}
     if not (total := sum(totals.values())):
         why = [v.report.verdict.sentence for v in runs if v.report.verdict]
         raise IntFedSVError(" ".join(["nobody has a share, so there is nothing to settle.", *why]))
-    earned = {name: sum(one.get(name, 0) for one in earnings.values()) for name in parts}
+    earned = {name: sum(client.earned for _, client in parts[name]) for name in parts}
     amounts = apportion(earned, budget)
 
     def end_of_range(name: str, end: str) -> float | None:
@@ -84,25 +79,20 @@ def statements_of(
             earned_by_all=total,
             withheld=decisions.withheld.get(name),
             replaces=None if replaced is None else replaced.get(name, 0),
-            contributions=[
-                _contribution(valued, client, earnings[valued.run.id][name], decisions)
-                for valued, client in parts[name]
-            ],
+            contributions=[_contribution(valued, own, decisions) for valued, own in parts[name]],
             salt=secrets.token_hex(16),
         )
         for name in parts
     ]
 
 
-def _contribution(
-    valued: ValuedRun, client: ClientReport, earned: float, decisions: Decisions
-) -> Contribution:
+def _contribution(valued: ValuedRun, client: ClientReport, decisions: Decisions) -> Contribution:
     run, own = valued.run, client.nodes or [client.name]
     (undecided,) = (one for one in valued.undecided.clients if one.name == client.name)
     everyone = [*run.names, *run.config.federation.owners]
     return Contribution(
         run=run.id,
-        earned=earned,
+        earned=client.earned,
         **{key: getattr(client, key) for key in ("steps", "worth", "lower", "upper", "alone")},
         reasons=[*client.reasons, *filter(None, [client.note])],
         examples=client.examples,

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from ...common.privacy_loss import epsilon, rho_of
 from ..ledger import RunRecord, UpdateRecord
+from ..ledger.records import FIRST_FORMAT
 
 
 def epsilon_spent(run: RunRecord, clients: Sequence[str]) -> float | None:
@@ -11,7 +12,8 @@ def epsilon_spent(run: RunRecord, clients: Sequence[str]) -> float | None:
     updates = [update for record in run.rounds for update in record.updates]
     theirs = [update for update in updates if update.client in clients]
     # Format 0001 kept nothing of a rejected update but its count.
-    read = [u for u in theirs if u.status == "accepted" or (u.declared and run.format != "0001")]
+    keeps_rejected = run.format != FIRST_FORMAT
+    read = [u for u in theirs if u.status == "accepted" or (u.declared and keeps_rejected)]
     if not all(map(_has_noise, read)):
         return None
     private = {update.client for update in theirs if _has_noise(update)}

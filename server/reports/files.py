@@ -26,16 +26,12 @@ def publish(ledger: Ledger, run: RunRecord) -> None:
     files = {f"report.{kind}": render(report).encode() for kind, render in FORMATS.items()}
     if not closed:
         ledger.put_results(run.id, result_rows(report), RULE)
-    _write_run_files(ledger, run, files)
+    write_run_files(ledger, run, files)
     # A finished run's model and reports stay beside the ledger until the next one is finished.
     if run.finished and is_newest(ledger, run):
         _copy_beside_ledger(ledger, run, list(ledger.run(run.id).published.files))
     elif not run.finished and not (ledger.folder / MODEL_FILE).exists():
         _copy_beside_ledger(ledger, run, list(files))
-
-
-def write_run_file(ledger: Ledger, run: RunRecord, name: str, data: bytes) -> None:
-    _write_run_files(ledger, run, {name: data})
 
 
 def is_newest(ledger: Ledger, run: RunRecord) -> bool:
@@ -57,7 +53,7 @@ def _is_closed(ledger: Ledger, run: RunRecord) -> bool:
     return any(stored.id == run.id and stored.finished for stored in ledger.runs())
 
 
-def _write_run_files(ledger: Ledger, run: RunRecord, files: dict[str, bytes]) -> None:
+def write_run_files(ledger: Ledger, run: RunRecord, files: dict[str, bytes]) -> None:
     folder, closed = ledger.folder_of("run", run.id), _is_closed(ledger, run)
     for name, data in files.items():
         if not (closed and (folder / name).exists()):

@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 from ...common.errors import IntFedSVError
 from ..ledger import Ledger, RunRecord
-from .files import publish, write_run_file
+from .files import publish, write_run_files
 
 
 class Publisher:
@@ -24,7 +24,7 @@ class Publisher:
             self._log.add(self._ledger.run(run.id))
 
     def write_file(self, run: RunRecord, name: str, data: bytes) -> None:
-        write_run_file(self._ledger, run, name, data)
+        write_run_files(self._ledger, run, {name: data})
 
     def close(self) -> None:
         if self._log:

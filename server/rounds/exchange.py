@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 
 MAX_ATTEMPTS = 4  # a client that the question itself crashes must not be asked for ever
 NOTICE_SECONDS = 5.0
+TTL_SLACK_SECONDS = 60  # the exchange gives up before its messages expire, since it can say why
 
 
 class Gate(Protocol):
@@ -46,9 +47,10 @@ class Exchange:
         optional: bool = False,
         gate: Gate | None = None,
     ) -> None:
-        self.roster = roster
+        self.ttl = roster.rules.deadline + roster.rules.patience + TTL_SLACK_SECONDS
         self.asked = asked
         self.lacking_frozen: set[str] = set()
+        self._roster = roster
         self._grid = roster.grid
         self._rules = roster.rules
         self._title = title
@@ -69,7 +71,7 @@ class Exchange:
     def replies(self, compose: Callable[[str, int], Message]) -> Iterator[tuple[str, Message]]:
         """Each client's last word, as it arrives. `compose(client, node)` writes the question."""
         try:
-            self._nodes = self.roster.connected()
+            self._nodes = self._roster.connected()
             while not self._is_over():
                 self._send_to_due(compose)
                 arrived = list(self._grid.pull_messages(list(self._open))) if self._open else []
@@ -79,7 +81,7 @@ class Exchange:
                         yield name, reply
                 if not arrived:  # poll less often in a long round, at a cost of a hundredth of it
                     time.sleep(min(max(self._elapsed() / 100, 0.002), 1))
-                self._nodes = self.roster.connected()
+                self._nodes = self._roster.connected()
         finally:
             if isinstance(self._grid, BaseGrid):  # or a late client would train stale rounds
                 self._grid.withdraw(self._open)
@@ -127,7 +129,7 @@ class Exchange:
         if self._optional and self._answers < self._quorum:
             late = self._elapsed() > self._rules.deadline + self._rules.patience
         if self._optional or self._answers >= self._quorum:
-            given_up = [n for n in gone if self.roster.seconds_away(n) > self._rules.grace]
+            given_up = [n for n in gone if self._roster.seconds_away(n) > self._rules.grace]
             return late or len(given_up) == len(self._waiting)
         if self._answers + len(self._waiting) < self._quorum:
             name, reason = min(self._failures.items())

@@ -34,7 +34,6 @@ from .admission import reason_of
 from .exchange import Exchange, Gate
 from .global_model import GlobalModel
 from .roster import Roster
-from .train_requests import TTL_SLACK_SECONDS
 
 log = logging.getLogger(__name__)
 
@@ -135,18 +134,16 @@ class MemberScorer:
         return panel
 
     def _ask(self, exchange: Exchange, request: ScoringRequest) -> Iterator[tuple[str, Message]]:
-        frozen, rules = self._model.frozen, self._roster.rules
+        frozen = self._model.frozen
         own = {protocol.FROZEN_DIGEST: digest_of(frozen)} if frozen else {}
         records = {**request.records(), **self._orders}
         records[KEY] = ConfigRecord({**self._orders[KEY], **own})
-
-        ttl = rules.deadline + rules.patience + TTL_SLACK_SECONDS
 
         def compose(client: str, node: int) -> Message:
             content = RecordDict(records)
             if client in exchange.lacking_frozen:
                 content[protocol.FROZEN] = ArrayRecord(portable(frozen))
-            return Message(content, node, MessageType.EVALUATE, ttl=ttl)
+            return Message(content, node, MessageType.EVALUATE, ttl=exchange.ttl)
 
         return exchange.replies(compose)
 

@@ -13,6 +13,7 @@ from flwr.serverapp import Grid
 from ...common.errors import IntFedSVError
 from ...common.settings import FederationSettings
 from ...transport.base_grid import node_id_of
+from ...transport.tls.credentials import fingerprint
 
 
 class Roster:
@@ -23,7 +24,7 @@ class Roster:
         self.rules = rules
         self.names = list(rules.clients or stored)
         self._by_key = {
-            _fingerprint(_read_key(path)): name for name, path in rules.node_keys.items()
+            fingerprint(_read_key(path)): name for name, path in rules.node_keys.items()
         }
         self._started = time.monotonic()
         self._last_seen: dict[str, float] = {}
@@ -70,10 +71,10 @@ class Roster:
         if not public_key:
             return name or f"node-{node_id}"
         try:
-            fingerprint = _fingerprint(serialization.load_pem_public_key(public_key))
+            digest = fingerprint(serialization.load_pem_public_key(public_key))
         except ValueError:  # Flower's simulation gives its nodes random bytes
-            fingerprint = hashlib.sha256(public_key).hexdigest()
-        return self._by_key.get(fingerprint, f"node-{fingerprint[:16]}")
+            digest = hashlib.sha256(public_key).hexdigest()
+        return self._by_key.get(digest, f"node-{digest[:16]}")
 
 
 class _RosterGrid:
@@ -109,8 +110,3 @@ def _read_key(path: Path) -> PublicKeyTypes:
         return serialization.load_ssh_public_key(path.read_bytes())
     except (OSError, ValueError) as error:
         raise IntFedSVError(f"{path} is no readable OpenSSH public key: {error}") from error
-
-
-def _fingerprint(key: PublicKeyTypes) -> str:
-    form = serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo
-    return hashlib.sha256(key.public_bytes(*form)).hexdigest()

@@ -13,19 +13,16 @@ from .aggregators import Orders
 from .exchange import Exchange
 from .recorder import Recorder
 
-TTL_SLACK_SECONDS = 60  # the exchange gives up first, since it can say why
-
 
 def ask_to_train(
     exchange: Exchange, orders: Orders, recorder: Recorder, *, alone: bool = False
 ) -> Iterator[tuple[str, Message]]:
     """Each client's reply, as it arrives."""
-    run, rules = recorder.run, exchange.roster.rules
+    run = recorder.run
     added = {protocol.CHAIN_HEAD: run.head, protocol.ALONE: alone}
     added |= {protocol.RUN: run.digest, protocol.OPERATOR: recorder.operator}
     if run.header.frozen:
         added[protocol.FROZEN_DIGEST] = run.header.frozen
-    ttl = rules.deadline + rules.patience + TTL_SLACK_SECONDS
 
     def compose(client: str, node: int) -> Message:
         order = orders[client]
@@ -36,7 +33,7 @@ def ask_to_train(
         if client in exchange.lacking_frozen:
             content[protocol.FROZEN] = ArrayRecord(portable(recorder.model.frozen))
         kind, group = order.metadata.message_type, order.metadata.group_id
-        return Message(content, node, kind, ttl=ttl, group_id=group)
+        return Message(content, node, kind, ttl=exchange.ttl, group_id=group)
 
     replies = exchange.replies(compose)
     return (

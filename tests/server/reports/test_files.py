@@ -10,7 +10,7 @@ from federations import SABOTAGED
 from intfedsv.cli.main import app
 from intfedsv.common.errors import IntFedSVError
 from intfedsv.server.ledger import Ledger
-from intfedsv.server.reports.files import write_run_file
+from intfedsv.server.reports.files import write_run_files
 from intfedsv.server.reports.formats import FORMATS
 from intfedsv.server.rounds.recorder import Resume
 from intfedsv.tasks.state import decode, digest_of
@@ -69,7 +69,7 @@ def test_an_adapter_goes_with_its_model(site, monkeypatch):
 
     def begin_with_adapter(ledger, *arguments):
         run = ledger.run(begin_run(ledger, *arguments))
-        write_run_file(ledger, run, name, b"{}")
+        write_run_files(ledger, run, {name: b"{}"})
         return run.id
 
     with monkeypatch.context() as patch:
