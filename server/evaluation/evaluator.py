@@ -193,7 +193,8 @@ class Evaluator:
             return self._exact(members, contrast, runner_for)
         forecast = forecast_by(runner, self.metric, blend)
         values = shapley_contrast(members[:, round_.present]) if contrast is None else contrast
-        single = runner_for(members, batch_for(self._examples))
+        at_once = 4 if self.device.type == "cuda" else 1  # on a card, each launch should do more
+        single = runner_for(members, at_once * batch_for(self.size))
         result = Screen(single, self.metric, forecast, members, values, seed).evaluate()
         if result is None:
             return self._exact(members, contrast, runner_for)

@@ -22,7 +22,6 @@ from .forecast import Forecast
 from .metrics import Metric, Score
 from .runner import Runner
 from .tally import Evaluation, ScoreTable
-from .validation_set import ValidationSet
 
 TOLERATED = 0.4  # a value's standard error, against the one from the validation set's size
 # Bounds are taken for normal errors, and then widened, since real ones have longer tails.
@@ -36,10 +35,9 @@ FIRST_COALITIONS = 128
 GROUPS = 4  # of examples, for a metric that has no score for each
 
 
-def batch_for(examples: ValidationSet) -> int:
-    """The examples that a coalition is run on at a time. On a card, each launch should do more."""
-    batch = int(np.clip(2 ** math.floor(math.log2(examples.size / 60)), 8, 128))
-    return 4 * batch if examples.device.type == "cuda" else batch
+def batch_for(examples: int) -> int:
+    """A coalition's sample is a multiple of this, on any device, so that all draw the same."""
+    return int(np.clip(2 ** math.floor(math.log2(examples / 60)), 8, 128))
 
 
 def shapley_contrast(members: np.ndarray) -> np.ndarray:
@@ -77,7 +75,7 @@ class Screen:
     ) -> None:
         self._runner, self._metric, self._forecast = runner, metric, forecast
         self._members, self._contrast, self._seed = members, contrast, seed % 2**64
-        self._size, self._batch = runner.examples.size, batch_for(runner.examples)
+        self._size, self._batch = runner.examples.size, batch_for(runner.examples.size)
         self._chunk = int(np.clip(runner.sizing.chunk_bytes // forecast.bytes_each, 1, 64))
         self._least_step = forecast.counts_classes / self._size
         self._measured: dict[int, Tensor] = {}  # a coalition's rows, in the order drawn

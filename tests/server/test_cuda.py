@@ -2,9 +2,11 @@
 
 import pytest
 import torch
+from typer.testing import CliRunner
 
 from federations import SABOTAGED
-from intfedsv.server.rounds.recorder import Resume
+from intfedsv.cli.main import app
+from intfedsv.server.rounds import recorder
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
@@ -33,12 +35,23 @@ def model():
 
 
 @pytest.mark.parametrize("name", TASKS)
-def test_a_cuda_run_repeats_itself_and_resumes(site, name):
+def test_a_cuda_run_resumes_to_the_same_seal_and_is_verified(site, name, monkeypatch):
+    def crash(*arguments):
+        raise MemoryError
+
     site.write_task(TASKS[name])
-    settings, models = ("device=cuda", "federation.rounds=2", "valuation.metric=loss"), set()
-    for resume in (Resume.NEVER, Resume.NEVER, Resume.LATEST):
-        site.run(*settings, resume=resume)
-        run = site.record()
-        assert {update.status for one in run.rounds for update in one.updates} == {"accepted"}
-        models.add(run.latest_model)
-    assert len(models) == 1
+    settings = (
+        "device=cuda",
+        "federation.rounds=3",
+        "valuation.metric=loss",
+        "valuation.threshold=0",
+    )
+    with monkeypatch.context() as patch:
+        patch.setattr(recorder, "value_stored_round", crash)
+        with pytest.raises(MemoryError):
+            site.run(*settings)
+    resumed = site.run(*settings, resume=recorder.Resume.LATEST)
+    assert site.run(*settings).run.seal == resumed.run.seal
+    assert {update.status for one in site.record().rounds for update in one.updates} == {"accepted"}
+    checked = CliRunner().invoke(app, ["verify", str(site.out), "--all"])
+    assert (checked.exit_code, checked.stdout.count("skipped")) == (0, 0)
