@@ -6,13 +6,16 @@ import signal
 import sys
 from typing import Annotated
 
-import typer
+import typer.core
 
 from ..common.errors import IntFedSVError
 from ..common.logs import escape_unprintable_output, show_logs
 from . import certs, compare, federate, query, scaffold, serve, settle, verify
 
 INTERRUPTED = 128 + signal.SIGINT
+
+# Or Typer escapes even plain help for Rich, and prints "\[required]".
+typer.core.HAS_RICH = False
 
 app = typer.Typer(
     help="Federated learning that tells a consortium what each member contributed.",
