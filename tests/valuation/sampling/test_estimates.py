@@ -100,12 +100,16 @@ def test_both_endpoints_are_close_and_the_error_is_calibrated(discount):
 
 @pytest.mark.parametrize("name", ["dirichlet", "free-rider-and-poisoner", "label-noise", "sizes"])
 def test_real_tables_are_covered(name):
+    """Of these 180 midpoints, a true 95% bound misses 9 ± 3, and over 16 once in 100 tries.
+
+    One that covers only 85% misses 27 ± 5, and so fails 99 times in 100.
+    """
     table = read_table(VECTORS / f"{name}.csv").utilities
-    covered = []
-    for seed in range(5):
+    truth, covered = exact(table).midpoint, []
+    for seed in range(30):
         found = estimate_interval_shapley(lambda m: table[:, masks(m)], np.ones(6), 36, seed=seed)
-        covered.extend(np.abs(found.midpoint - exact(table).midpoint) <= found.error)
-    assert np.mean(covered) >= 0.8
+        covered.extend(np.abs(found.midpoint - truth) <= found.error)
+    assert covered.count(False) <= 16
 
 
 def test_a_hundred_clients_take_little_memory_and_a_mean_comes_out_right():
