@@ -68,6 +68,23 @@ def test_runs_settled_together_add_their_earnings(out):
     assert north["share_lower"] <= north["share"] <= north["share_upper"]
 
 
+def test_a_run_that_a_member_was_not_in_shrinks_its_range_just_as_its_share(out):
+    settle("--run", 1, "--run", 2)
+    told, shown = statement("west"), by_name(load_report(run=2))["west"]
+    for end in ("share_lower", "share_upper"):
+        assert told[end] / told["share"] == pytest.approx(getattr(shown, end) / shown.share)
+
+
+def test_runs_under_different_metrics_are_not_added(site, monkeypatch):
+    monkeypatch.chdir(site.folder)
+    brief = "federation.clients=2", "federation.rounds=1", "valuation.solo=false"
+    for metric in ("accuracy", "loss"):
+        site.run(*brief, "training.learning_rate=0.1", f"valuation.metric={metric}")
+    with pytest.raises(IntFedSVError, match="in accuracy and in loss cannot be added"):
+        settle("--run", 1, "--run", 2, "--shares", "gain")
+    assert settlements() == []
+
+
 def test_runs_under_a_loss_are_added_by_how_much_of_it_each_removed(site, monkeypatch):
     monkeypatch.chdir(site.folder)
     reports = [site.run("valuation.metric=loss", from_run=earlier) for earlier in (None, "run-1")]

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from flwr.app import ArrayRecord, ConfigRecord
 
@@ -251,3 +252,40 @@ def test_a_metric_that_has_no_number_for_a_constant_answer_still_gives_worth(sit
     """)
     report = site.run(*LEARNS, "valuation.metric=precision")
     assert (report.run.finished, report.basis_used) == (True, "worth")
+
+
+def with_guesses_apart(run, member, gap):
+    """The blend expects `gap` more than the replay of every coalition that has this member."""
+    arrays = run.worth.arrays
+    lead, middle = gap / 2 * arrays["members"][:, member], arrays["blend"]
+    guesses = {"blend": middle + lead, "replay": middle - lead}
+    return replace(run, worth=replace(run.worth, arrays=arrays | guesses))
+
+
+def width(run, member):
+    client = shares(run, "worth")[member]
+    return client.share_upper - client.share_lower
+
+
+def test_a_range_widens_where_the_two_guesses_disagree(uneven):
+    agreed, apart = (with_guesses_apart(uneven.record(), 2, gap) for gap in (0, 2))
+    assert width(apart, "north") > 1.5 * width(agreed, "north")
+
+
+def test_a_range_widens_while_the_last_rounds_still_move(uneven):
+    run = uneven.record()
+    *earlier, dip, last = run.rounds
+    unsettled = replace(run, rounds=(*earlier, replace(dip, end_score=dip.end_score - 0.4), last))
+    assert width(unsettled, "north") > 1.5 * width(run, "north")
+
+
+def test_a_range_holds_the_shares_that_other_validation_sets_would_give(uneven):
+    """Of 40, a 95% range misses over 6 once in 300 tries, and one standard deviation misses 13."""
+    run, rng = with_guesses_apart(uneven.record(), 2, 0), np.random.default_rng(0)
+    scores = run.worth.arrays["anchors"]
+    others = scores + rng.normal(0, 0.15, (72, len(scores))) * (np.arange(len(scores)) == 2)
+    resampled = {"resampled": others[:32]}
+    run = replace(run, worth=replace(run.worth, arrays=run.worth.arrays | resampled))
+    stated = shares(run, "worth")["sole"]
+    found = [shares(with_solo_score(run, 1, row[2]), "worth")["sole"].share for row in others[32:]]
+    assert sum(not stated.share_lower <= share <= stated.share_upper for share in found) <= 6
