@@ -162,14 +162,16 @@ class Ledger:
         with self._database.writing() as connection:
             put_evaluation(connection, run_id, evaluation)
 
-    def add_solo(self, run_id: int, record: SoloRecord, tensors: Files) -> None:
-        """It takes the place of any earlier outcome for that member."""
+    def add_solo(self, run_id: int, record: SoloRecord, tensors: Files) -> SoloRecord:
+        """It takes the place of any earlier outcome for that member, and comes back as stored."""
         record = replace(record, score=None if record.score is None else float(record.score))
         with self._database.writing() as connection:
             first = connection.scalars(select(schema.runs.c.digest).filter_by(id=run_id)).one()
             connection.execute(delete(schema.solos).filter_by(run_id=run_id, member=record.member))
-            put(connection, schema.solos, record, run_id=run_id, digest=link(first, record))
+            record = replace(record, digest=link(first, record))
+            put(connection, schema.solos, record, run_id=run_id)
             put_tensors(connection, run_id, tensors)
+        return record
 
     def add_worth(self, run_id: int, record: WorthRecord) -> None:
         """After the last round and solo model. A run that has one, or is finished, stays so."""

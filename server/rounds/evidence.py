@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import Self
 
@@ -33,6 +34,10 @@ class Trace:
     @classmethod
     def stored(cls, label: int, arrays: Arrays) -> Self:
         return cls(label, arrays["sketch"], arrays["sample"])
+
+    @cached_property
+    def direction(self) -> np.ndarray:
+        return _unit(self.sketch)
 
     def step_to(self, later: Trace, label: int) -> Trace:
         return Trace(label, later.sketch - self.sketch, later.sample - self.sample)
@@ -112,7 +117,7 @@ class _Past:
     ) -> None:
         """Fill in `measures`. `error` is the length of the rounding in a model's weights."""
         own, model = self._own[client], self._model.sketch
-        crowd = sum((_unit(other.sketch) for other in others), np.zeros_like(model))
+        crowd = sum((other.direction for other in others), np.zeros_like(model))
         related = [crowd, *(trace.sketch for trace in own[-1:] + self._steps[-1:])]
         # Weight decay points along the model, and so does the way from it to any random one.
         axis = _unit(model)

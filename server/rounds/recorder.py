@@ -168,14 +168,10 @@ class Recorder:
         record = SoloRecord(member, None, digest, None, arrays)
         if not is_by_members(self.run):  # they see no solo model until all have their own
             record = self._scored(record, state)
-        self._ledger.add_solo(
-            self.run.id, record, {digest: pieces_of(state)} if record.tensors else {}
-        )
-        self.run = self._ledger.run(self.run.id)
+        self._add_solo(record, {digest: pieces_of(state)} if record.tensors else {})
 
     def record_no_solo(self, member: str, reason: str) -> None:
-        self._ledger.add_solo(self.run.id, SoloRecord(member, reason, None, None, {}), {})
-        self.run = self._ledger.run(self.run.id)
+        self._add_solo(SoloRecord(member, reason, None, None, {}), {})
 
     def record(
         self, admitted: Admitted, state: State, clients: Sequence[ClientRecord]
@@ -241,8 +237,12 @@ class Recorder:
     def _score_solos(self) -> None:
         while unscored := [s for s in self.run.solos.values() if s.tensors and s.score is None]:
             solo = self._scored(unscored[0], self._stored(str(unscored[0].tensors)))
-            self._ledger.add_solo(self.run.id, solo, {})
-            self.run = self._ledger.run(self.run.id)
+            self._add_solo(solo, {})
+
+    def _add_solo(self, solo: SoloRecord, tensors: dict[str, list[Piece]]) -> None:
+        """The run is not read again, which would read and check every other member's too."""
+        stored = self._ledger.add_solo(self.run.id, solo, tensors)
+        self.run = replace(self.run, solos=self.run.solos | {solo.member: stored})
 
     def _scored(self, solo: SoloRecord, state: State) -> SoloRecord:
         score = self.scorer.score(state)
