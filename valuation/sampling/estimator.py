@@ -107,12 +107,12 @@ class Estimator:
         nodes = self._place(rule.members)
         prior, cross_covariance = np.zeros(self._n), np.zeros((self._n, len(self._known)))
         for rows in blocks(len(nodes)):
-            block, later = weights[:, rows], slice(rows.start, None)
-            # The covariance is symmetric, so what lies past this block counts twice.
-            twice = weights[:, later] * np.where(np.arange(len(nodes))[later] < rows.stop, 1, 2)
+            later = slice(rows.start, None)
             between = process.covariance(nodes[rows], nodes[later])
-            prior += np.einsum("nk,kn->n", block, between @ twice.T)
-            cross_covariance += block @ process.covariance(nodes[rows], self._known)
+            # The covariance is symmetric, so what lies past this block counts twice.
+            between[:, len(between) :] *= 2
+            prior += np.einsum("nk,kn->n", weights[:, rows], between @ weights[:, later].T)
+            cross_covariance += weights[:, rows] @ process.covariance(nodes[rows], self._known)
         direct = own @ self._among[:-1]
         prior += np.einsum("nk,nk->n", own, (direct - 2 * cross_covariance)[:, :-1])
         cross_covariance -= direct

@@ -27,8 +27,13 @@ class Points:
     sizes: NDArray[np.intp]
     mass: Floats  # the logarithm of its total weight
     mixing: Floats  # its mixing weights, less the full coalition's
+    remoteness: Floats  # their sum of squares
     members: Floats
     contrast: Floats  # its members against the others, at a length of about 1
+    # `members` is `length` times the contrast, plus `tilt` on every axis.
+    length: Floats
+    tilt: Floats
+    lean: Floats  # what another coalition's tilt is multiplied by, in the product of their members
 
     @classmethod
     def of(
@@ -39,23 +44,20 @@ class Points:
         shares /= shares.sum()
         mass = members @ shares
         length = np.sqrt(np.maximum(sizes * (n - sizes), 1) / n)
-        return cls(
-            sizes,
-            np.log(mass),
-            (members / mass[:, None] - 1) * (shares * inverse_lengthscale),
-            (members - 0.5) * (2 * inverse_lengthscale / np.sqrt(n)),
-            (members - sizes[:, None] / n) / length[:, None] * inverse_lengthscale,
-        )
+        axes = np.broadcast_to(inverse_lengthscale, n)
+        mixing = (members / mass[:, None] - 1) * (shares * axes)
+        signs = (members - 0.5) * (2 * axes / np.sqrt(n))
+        contrast = (members - sizes[:, None] / n) / length[:, None] * axes
+        length, tilt = length * 2 / np.sqrt(n), (2 * sizes / n - 1) / np.sqrt(n)
+        lean = length * (contrast @ axes) + tilt * (axes @ axes) / 2
+        remoteness = np.einsum("kn,kn->k", mixing, mixing)
+        return cls(sizes, np.log(mass), mixing, remoteness, signs, contrast, length, tilt, lean)
 
     def __len__(self) -> int:
         return len(self.sizes)
 
     def __getitem__(self, rows: slice) -> Self:
         return type(self)(*(field[rows] for field in vars(self).values()))
-
-    @property
-    def remoteness(self) -> Floats:
-        return np.einsum("kn,kn->k", self.mixing, self.mixing)
 
     @property
     def noises(self) -> Floats:
@@ -66,15 +68,28 @@ class Points:
 def parts(first: Points, second: Points) -> list[Floats]:
     """The covariance of each of PARTS, at unit strength."""
     linear = first.mixing @ second.mixing.T
-    trend, neighbours = (t[first.sizes][:, second.sizes] for t in by_size(first.mixing.shape[1]))
+    contrasts = first.contrast @ second.contrast.T
+    trend, neighbours = (
+        table[first.sizes].take(second.sizes, axis=1) for table in by_size(first.mixing.shape[1])
+    )
     return [
         trend,
         1 / (1 + np.subtract.outer(first.mass, second.mass) ** 2 / 2),
         linear,
         np.exp(-distances(first, second, linear)),
-        first.members @ second.members.T,
-        first.contrast @ second.contrast.T * neighbours,
+        _additive(first, second, contrasts),
+        contrasts * neighbours,
     ]
+
+
+def _additive(first: Points, second: Points, contrasts: Floats) -> Floats:
+    """The product of the members. Taken from that of the contrasts, it costs next to nothing."""
+    if first is second:  # `fit_process` magnifies any other rounding, and stored runs must verify
+        return first.members @ first.members.T
+    product = np.outer(first.length, second.length)
+    product *= contrasts
+    product += np.array([first.lean, first.tilt]).T @ np.array([second.tilt, second.lean])
+    return product
 
 
 def distances(first: Points, second: Points, linear: Floats) -> Floats:

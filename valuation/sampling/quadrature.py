@@ -9,8 +9,10 @@ from collections.abc import Callable
 from functools import cached_property, lru_cache
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..stp import Floats
+from .gaussian_process import inverted
 from .strata import Members, share_of_each_size, stratified_sample
 
 FINE, COARSE = 1 << 14, 1 << 12  # how many coalitions a quadrature sums
@@ -33,20 +35,20 @@ class Strata:
         self._stands_for = 1 - taken * self.share
         # Of those that it stands for, the part that is not here.
         self.unseen = np.maximum(1 - self.counts * self.share / self._stands_for, 0)
+        self._is_whole = self.unseen < 1e-9
 
     def own_weights(self, discount: float) -> Floats:
         """(n, k): each coalition's exact weight in each client's value."""
-        return (self.members.T - self.sizes / self.n) * self.slope(discount) * self.share
+        return (self.members.T - self.sizes / self.n) * (self.slope(discount) * self.share)
 
     def sample_weights(self, discount: float) -> Floats:
         """(n, k): its weight where it also stands for those left out. It is unbiased."""
-        unbiased = (self._stands_for - self.share) / np.maximum(self.counts - 1, 1)
-        sampled = self.centred(self.members).T * (self.slope(discount) * unbiased)
-        return np.where(self.unseen < 1e-9, self.own_weights(discount), sampled)
+        return self.contrasts.T * self._sample_slope(discount)
 
     def sampling_variance(self, games: Floats, discount: float) -> Floats:
         """(n, games): at most that of `sample_weights @ games`, were the sample drawn at random."""
-        return (self.sample_weights(discount) ** 2 * self.unseen) @ games**2
+        scale = self._sample_slope(discount) ** 2 * self.unseen
+        return self.contrasts.T**2 @ (scale[:, None] * games**2)
 
     def slope(self, discount: float) -> Floats:
         others = self.n - self.sizes
@@ -56,8 +58,20 @@ class Strata:
         """Each row less the mean of the rows of its size."""
         centred = columns.astype(np.float64)
         for size in np.unique(self.sizes):
-            centred[self.sizes == size] -= columns[self.sizes == size].mean(axis=0)
+            rows = np.flatnonzero(self.sizes == size)
+            centred[rows] -= columns[rows].mean(axis=0)
         return centred
+
+    @cached_property
+    def contrasts(self) -> Floats:
+        """(k, n): the members, less the mean of their size: the true one where none is unseen."""
+        contrasts, whole = self.centred(self.members), self._is_whole
+        contrasts[whole] = self.members[whole] - self.sizes[whole, None] / self.n
+        return contrasts
+
+    def _sample_slope(self, discount: float) -> Floats:
+        unbiased = (self._stands_for - self.share) / np.maximum(self.counts - 1, 1)
+        return self.slope(discount) * np.where(self._is_whole, self.share, unbiased)
 
     def half_width_weights(self, weights: Floats, mass: Floats, discount: float) -> Floats:
         """From weights in a value, those of the utility's half-width in the interval's.
@@ -85,16 +99,25 @@ class Quadrature(Strata):
             return weights
         n, sizes = self.n, np.arange(1, self.n)
         powers = float(discount) ** (n - sizes) / (n - 1)
-        exact = np.kron([powers.sum() / n, (powers / sizes).sum()], np.eye(n) - 1 / n)
-        effects, regression = self._effects
-        return weights + (exact - weights @ effects) @ regression
+        exact = powers.sum() / n, (powers / sizes).sum()
+        slopes = self._sample_slope(discount)
+        missed = [
+            total * (np.eye(n) - 1 / n) - self._gram(slopes * scale)
+            for total, scale in zip(exact, self._scales, strict=True)
+        ]
+        for part, scale in zip(self._solve(missed), self._scales, strict=True):
+            correction = self.contrasts @ part
+            correction *= (scale * self._importance)[:, None]
+            weights += correction.T
+        return weights
 
     def variance(self, weights: Floats, games: Floats) -> Floats:
         """(n, games): how far `weights @ games` may be from the sum over all coalitions."""
         if self.is_complete:
             return np.zeros((self.n, games.shape[1]))
-        effects, regression = self._effects
-        rest = self.centred(games) - effects @ (regression @ games)
+        scales = self._scales[:, :, None]
+        effects = self._solve(self.contrasts.T @ (scales * self._importance[:, None] * games))
+        rest = self.centred(games) - (scales * (self.contrasts @ effects)).sum(axis=0)
         return weights**2 @ (self.unseen[:, None] * rest**2)
 
     @property
@@ -102,12 +125,33 @@ class Quadrature(Strata):
         return len(self.members) == 2**self.n - 2
 
     @cached_property
-    def _effects(self) -> tuple[Floats, Floats]:
-        """Each client's effect on a sum and on a mean, and a game's least-squares fit to them."""
-        centred = self.centred(self.members)
-        effects = np.hstack([centred / self.n, centred / self.sizes[:, None]])
-        weighted = effects.T * (self.sizes * np.maximum(self.unseen, 1e-3))
-        return effects, np.linalg.pinv(weighted @ effects, 1e-10, hermitian=True) @ weighted
+    def _scales(self) -> Floats:
+        """(2, k): from a coalition's contrasts, each client's effect on a sum and on a mean."""
+        return np.array([np.full(len(self.sizes), 1 / self.n), 1 / self.sizes])
+
+    @cached_property
+    def _importance(self) -> Floats:
+        """Of each coalition in a game's least-squares fit to those effects."""
+        return self.sizes * np.maximum(self.unseen, 1e-3)
+
+    def _solve(self, sides: ArrayLike) -> Floats:
+        """(2, n, columns), as `sides` is: the solutions of that fit's normal equations."""
+        return (self._inverse @ np.reshape(sides, (2 * self.n, -1))).reshape(2, self.n, -1)
+
+    @cached_property
+    def _inverse(self) -> Floats:
+        of_sum, of_mean = self._scales
+        sums, mixed, means = (
+            self._gram(self._importance * scale)
+            for scale in (of_sum**2, of_sum * of_mean, of_mean**2)
+        )
+        # The same effect for all clients is no contrast. It is left at zero, but must not be free.
+        sums, means = (gram + gram.diagonal().mean() / self.n for gram in (sums, means))
+        return inverted(np.block([[sums, mixed], [mixed, means]]))[0]
+
+    def _gram(self, weights: Floats) -> Floats:
+        scaled = self.contrasts * np.sqrt(weights)[:, None]
+        return scaled.T @ scaled  # NumPy sees the symmetry, and does half the work
 
 
 @lru_cache(maxsize=4)

@@ -1,6 +1,7 @@
 """Random coalitions, drawn size by size."""
 
 import math
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,6 +35,7 @@ def by_mask(members: Members) -> NDArray[np.intp]:
     return rows[np.lexsort(members[rows].T)]
 
 
+@cache
 def share_of_each_size(n: int) -> NDArray[np.float64]:
     """By size from 0 to n, the part of all coalitions of that size that one of them is."""
     return np.array([1 / math.comb(n, size) for size in range(n + 1)])
