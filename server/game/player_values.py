@@ -7,7 +7,10 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from ...valuation import RoundsFit, interval_shapley, shapley, valued_rounds
+from .remembering import remembering
 from .utility_tables import IntervalTable, RoundTable
+
+_fit_rounds = remembering(RoundsFit)
 
 
 @dataclass(frozen=True)
@@ -73,7 +76,7 @@ class ValuedTable:
         table = self.table
         even = np.ones((len(table.rounds), len(table.clients)))
         weights = even if table.weights is None else table.weights
-        return RoundsFit(table.members, table.utilities, weights)
+        return _fit_rounds(table.members, table.utilities, weights)
 
 
 def rows_to_value(changes: np.ndarray, threshold: float, *, final: bool) -> tuple[list[int], bool]:

@@ -8,6 +8,7 @@ from ...valuation import estimate_shapley, shapley
 from ...valuation.pinning import pinned
 from ...valuation.sampling.estimator import Z_95
 from ..ledger import RunRecord
+from .remembering import remembering
 
 # Chosen on the tuning cases of benchmarks/fidelity.py. The first is the blend's part in the mean of
 # the two guesses. Each of the others turns a sign of doubt into a standard deviation.
@@ -16,6 +17,8 @@ DISAGREEMENT = 0.3  # between the two guesses
 SPREAD = 0.1  # between the players: another initial model would stretch or shrink it
 UNSETTLED = 0.5  # the last rounds' change in utility, for each player
 LONE_GUESS = 0.15  # of the mean worth, where there is no second guess to disagree with
+
+_estimate_shapley = remembering(estimate_shapley)
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,7 @@ def worth_of(run: RunRecord, players: list[str]) -> Worth | None:
     if len(members) == 2 ** len(weights):
         values, by_coalitions = shapley(games), 0.0
     else:
-        values, by_coalitions = estimate_shapley(members, games, weights)
+        values, by_coalitions = _estimate_shapley(members, games, weights)
     worth, moved = values[0], _beside_the_others(values, values[0])
     curve = [run.utility(record.end_score) for record in run.rounds[-3:]]
     last_change = np.sqrt(np.square(np.diff(curve)).mean()) if len(curve) > 1 else worth.sum()

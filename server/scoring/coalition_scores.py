@@ -14,12 +14,15 @@ from ...tasks.state import decode
 from ...valuation import gain_coefficients, shapley_coefficients
 from ..game.game import Game
 from ..game.plan import ScoringPlan
+from ..game.remembering import remembering
 from ..ledger import EvaluationRecord, Ledger, RoundRecord, RunRecord
 from ..ledger.records import coalition_members
 from .pooling import scorer_arrays
 from .scorer import Scorer
 
 log = logging.getLogger(__name__)
+
+_gain_coefficients = remembering(gain_coefficients)  # most rounds have the weights of the last
 
 
 def plan_scoring(config: Config, players: int) -> ScoringPlan:
@@ -94,7 +97,7 @@ def _gain_weights(game: Game, record: RoundRecord) -> np.ndarray:
     """One row for each player on the roster, whether it has delivered yet or not."""
     weights = np.zeros((len(game.holdings), len(game.members)))
     weights[np.isin(list(game.holdings), game.players)] = (
-        gain_coefficients(game.members, game.weights(record))
+        _gain_coefficients(game.members, game.weights(record))
         if game.is_sampled
         else shapley_coefficients(len(game.players))
     )

@@ -1,5 +1,6 @@
 """Two guesses at what a coalition would reach by itself: by its weights, and by its outputs."""
 
+from collections.abc import Iterator
 from itertools import product
 
 import numpy as np
@@ -56,7 +57,7 @@ def blend_scores(
     mixing[0] = mixing[-1]  # the empty coalition's score is known, so any will do
     if (shared := metric.probabilities(final)) is None:
         outputs = torch.stack(solos).float()
-        blends = (torch.tensordot(row, outputs, 1).to(final.dtype) for row in mixing)
+        blends = (blend.to(final.dtype) for blend in _blends(mixing, outputs))
         return np.array([metric.score_outputs(blend, targets) for blend in blends])
     tiny = torch.finfo(torch.float32).tiny
     answers = torch.stack([metric.probabilities(own) for own in solos]).float()  # pyright: ignore[reportArgumentType]
@@ -64,8 +65,13 @@ def blend_scores(
     pooled = torch.tensordot(mixing[-1], priors, 1).clamp(min=tiny)
     answers *= (shared * priors / pooled).sum(dim=-1, keepdim=True) + 1e-12
     scores = []
-    for row in mixing:
-        blend = torch.tensordot(row, answers, 1)
+    for blend in _blends(mixing, answers):
         blend /= blend.sum(dim=-1, keepdim=True).clamp(min=tiny)
         scores.append(metric.score_outputs(metric.from_probabilities(blend), targets))
     return np.array(scores)
+
+
+def _blends(mixing: Tensor, answers: Tensor) -> Iterator[Tensor]:
+    """Several for each reading of all the answers, in a tenth of the memory that those take."""
+    for rows in mixing.split(max(len(answers) // 10, 1)):
+        yield from torch.tensordot(rows, answers, 1)
