@@ -41,16 +41,12 @@ def init(
     ] = None,
 ) -> None:
     """Make the authority's, the server's and the clients' folders. Run again to add or renew."""
+    from ..common.config import load_config
     from ..transport.tls.certificates import client_directory, create_federation
 
     if sum(map(bool, (client, config, no_clients))) > 1:
         raise IntFedSVError("--client, --config and --no-clients exclude each other; give one")
-    if config:
-        from ..common.config import load_config
-
-        names = load_config(config).federation.names
-    else:
-        names = [] if no_clients else client or [f"client-{number}" for number in range(1, 7)]
+    names = [] if no_clients else client or load_config(config).federation.names
     create_federation(directory, names, host or DEFAULT_HOSTS)
     for folder in (directory / "server", *(client_directory(directory, name) for name in names)):
         typer.echo(folder)

@@ -12,6 +12,7 @@ from io import BytesIO
 from flwr.app import Array, ArrayRecord, Message, RecordDict
 
 from ..common.chunks import chunked
+from ..common.protocol import records_of
 from .flower_internals import ProtoMessage, make_message, message_from_proto, message_to_proto
 
 FRAME_SIZE = 2**20
@@ -109,10 +110,8 @@ def _sizes_only(record: ArrayRecord) -> ArrayRecord:
 
 
 def _arrays(message: Message) -> list[Array]:
-    # Not `.array_records`: that view is a reference cycle, which would keep every model in memory
-    # until the garbage collector next happens to run.
-    records = message.content.values() if message.has_content() else ()
-    return [array for each in records if isinstance(each, ArrayRecord) for array in each.values()]
+    records = records_of(message.content, ArrayRecord) if message.has_content() else {}
+    return [array for record in records.values() for array in record.values()]
 
 
 def _parse_header(header: bytes) -> Message:

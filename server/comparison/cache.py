@@ -47,4 +47,4 @@ def models_behind(game: Game, record: RoundRecord, masks: np.ndarray | slice) ->
 def utility_error(run: RunRecord) -> float | None:
     """The bound on each utility, unless all are exact."""
     bounds = [found.error_bound for found in run.evaluations if found.mode != "exact"]
-    return abs(run.utility(max(bounds)) - run.utility(0.0)) if bounds else None
+    return run.utility_error(max(bounds)) if bounds else None

@@ -1,7 +1,7 @@
 """The SQLite file that holds runs: their settings, updates and scores."""
 
 from .database import NoLedgerYet
-from .ledger import Ledger
+from .ledger import MODEL_FILE, Ledger
 from .records import (
     ClientRecord,
     EvaluationRecord,
@@ -16,6 +16,7 @@ from .records import (
 )
 
 __all__ = [
+    "MODEL_FILE",
     "ClientRecord",
     "EvaluationRecord",
     "Ledger",

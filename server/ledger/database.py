@@ -134,9 +134,8 @@ class Database:
             )
 
     def _open_for_writing(self) -> None:
-        with suppress(
-            OSError
-        ):  # the first release let everyone read it; only its owner can mend it
+        # The first release let everyone read it; only its owner can mend that.
+        with suppress(OSError):
             self._file.chmod(self._file.stat().st_mode & ~0o007)
         with self._explained():
             # While this stays open, the log stays, and tells readers that they need locks.

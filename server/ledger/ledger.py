@@ -32,6 +32,7 @@ from .versions import altered_views
 from .writing import Files, put, put_clients, put_evaluation, put_tensors
 
 LEDGER_FILE = "ledger.sqlite"
+MODEL_FILE = "model.safetensors"  # in a run's folder
 
 
 class Ledger:

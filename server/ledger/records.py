@@ -206,6 +206,9 @@ class RunRecord:
         """Where lower is better, the part of the initial score that has been removed."""
         return score if self.header.higher_is_better else 1 - score / self.header.initial_score
 
+    def utility_error(self, score_error: float) -> float:
+        return abs(self.utility(score_error) - self.utility(0.0))
+
 
 def coalition_keys(members: np.ndarray) -> np.ndarray:
     """Rows of members as text such as b"101": one digit a client, in the roster's order.

@@ -6,14 +6,13 @@ from typing import Any
 
 from ...common.errors import IntFedSVError
 from ...common.private_files import write_private
-from ..ledger import Ledger, RunRecord
+from ..ledger import MODEL_FILE, Ledger, RunRecord
 from ..settlement.shares import RULE_VERSION
 from ..settlement.terms import Terms
 from .formats import FORMATS
 from .model import Report
 from .run_report import report_on_run
 
-MODEL_FILE = "model.safetensors"
 RULE = str(RULE_VERSION)
 
 

@@ -80,7 +80,7 @@ def _with_screening_error(
     game: Game, values: Values, used: Sequence[EvaluationRecord], utility_error: float
 ) -> Values:
     """The utilities' errors mostly cancel in a value, and screening measures what is left."""
-    players, scale = len(game.players), abs(game.run.utility(1.0) - game.run.utility(0.0))
+    players, scale = len(game.players), game.run.utility_error(1.0)
     playing = np.flatnonzero(np.isin(list(game.holdings), game.players))
     bounds = np.zeros((len(used), players))
     for row, evaluation in zip(bounds, used, strict=True):
@@ -97,9 +97,8 @@ def _with_screening_error(
 
 
 def _estimate(game: Game, used: Sequence[EvaluationRecord]) -> Estimate | None:
-    run = game.run
     bound = max((evaluation.error_bound for evaluation in used), default=0.0)
-    error = abs(run.utility(bound) - run.utility(0.0))
+    error = game.run.utility_error(bound)
     if game.is_sampled:
         return sampled_estimate(game.members, error)
     if all(evaluation.mode != "screened" for evaluation in used):

@@ -18,7 +18,7 @@ from ...tasks.state import decode, digest_of, pieces_of
 from ..evaluation import Evaluator, Score, weighted_mean
 from ..game.game import Game
 from ..game.panel import is_by_members
-from ..ledger import ClientRecord, Ledger, RoundRecord, RunHeader, RunRecord, SoloRecord
+from ..ledger import MODEL_FILE, ClientRecord, Ledger, RoundRecord, RunHeader, RunRecord, SoloRecord
 from ..ledger.measures import solo_step
 from ..scoring.coalition_scores import require_finite, value_stored_round
 from ..scoring.fingerprints import changed_settings, same_data, scores_agree
@@ -33,8 +33,6 @@ from .memory import release_unused
 from .resuming import link_to
 
 log = logging.getLogger(__name__)
-
-MODEL_FILE = "model.safetensors"
 
 
 class Resume(Enum):
@@ -86,9 +84,8 @@ class Recorder:
     def prepare(self, initial: State, parent: RunRecord | None) -> None:
         """Score the model that a new run will start from: `initial`, or the parent's last."""
         if parent:
-            stored = filter(None, (parent.header.frozen, parent.latest_model))
-            parts = [decode(self._ledger.tensors(parent.id, digest)) for digest in stored]
-            initial = self.model.continue_from(parts[0] | parts[-1], parent.name)
+            parts = [decode(self._ledger.tensors(parent.id, one)) for one in parent.final_tensors]
+            initial = self.model.continue_from(parts[-1] | parts[0], parent.name)
         self.scorer, self._validation = self._make_scorer()
         self.state, self._score = self.model.held(initial), self.scorer.score(initial)
         metric, score = self.scorer.metric, self._score.score

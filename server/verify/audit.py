@@ -63,9 +63,8 @@ class Audit:
     def _utilities(self, sample: int | None, overrides: Sequence[str]) -> Iterator[str]:
         evaluator = evaluator_for(self._ledger, self.run, overrides)
         yield from run_checks.check_utilities(self._ledger, self.run, evaluator, sample)
-        if (
-            self.run.worth and self.run.published.rule == RULE
-        ):  # another release may guess otherwise
+        # Another release may guess otherwise.
+        if self.run.worth and self.run.published.rule == RULE:
             yield from run_checks.check_worth(self._ledger, self.run, evaluator)
 
     def _report_checks(self) -> Iterator[Check]:

@@ -15,9 +15,9 @@ from typing import Any
 
 from ...common.errors import IntFedSVError
 from ...tasks.state import encode
-from ..ledger import Ledger, RunRecord
+from ..ledger import MODEL_FILE, Ledger, RunRecord
 from ..ledger.records import FIRST_FORMAT
-from ..reports.files import MODEL_FILE, RULE, is_newest, result_rows
+from ..reports.files import RULE, is_newest, result_rows
 from ..reports.formats import FORMATS, as_csv
 from ..reports.model import Report
 from .saved_model import check_saved_model, stored_model

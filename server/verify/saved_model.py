@@ -9,8 +9,8 @@ from safetensors import SafetensorError
 
 from ...tasks.batches import State
 from ...tasks.state import decode, digest_of, encode
-from ..ledger import Ledger, RunRecord
-from ..reports.files import MODEL_FILE, write_file
+from ..ledger import MODEL_FILE, Ledger, RunRecord
+from ..reports.files import write_file
 
 
 def stored_model(ledger: Ledger, run: RunRecord) -> State:
