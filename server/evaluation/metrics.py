@@ -87,7 +87,6 @@ class Metric:
         device: torch.device,
         *,
         whose: str = VALIDATION,
-        multi_label: bool = False,
     ) -> Self:
         """Decide what outputs and targets mean, or raise a TaskError. Only the first call does.
 
@@ -102,7 +101,7 @@ class Metric:
         if isinstance(self.loss, nn.Module):
             place(self.loss, device)
         found = examine(replica(model, {}, device), padded(data), device, self.loss, whose)
-        meaning = self._meaning(found, multi_label)
+        meaning = self._meaning(found)
         found.try_loss()
         if self.is_built_in:
             check_scorable(self.name, meaning, found, is_part=whose != VALIDATION)
@@ -184,9 +183,9 @@ class Metric:
     def _own(self) -> Callable | None:
         return self.function or (self.loss if self.name == "loss" else None)
 
-    def _meaning(self, found: Examination, multi_label: bool) -> Meaning:
+    def _meaning(self, found: Examination) -> Meaning:
         try:
-            return found.meaning(expected_kind(self.name, self.function), multi_label=multi_label)
+            return found.meaning(expected_kind(self.name, self.function))
         except TaskError:
             if self.function is None:
                 raise
