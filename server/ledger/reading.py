@@ -22,6 +22,7 @@ from .records import (
     SoloRecord,
     UpdateRecord,
     WorthRecord,
+    parent_id,
 )
 
 
@@ -49,7 +50,7 @@ def read_summaries(connection: Connection) -> list[RunSummary]:
             "task": PurePath(row.settings["task"]).name,
             "planned_rounds": row.settings["federation"]["rounds"],
             "clients": sizes.get(row.id, 0),
-            "parent": row.parent and int(row.parent.partition(":")[0]),
+            "parent": parent_id(row.parent),
         }
         found.append(_record(RunSummary, row, rounds=done, score=score, **derived))
     return found

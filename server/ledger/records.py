@@ -33,6 +33,10 @@ class RunHeader:
     format: str = FORMAT
 
 
+def parent_id(parent: str | None) -> int | None:
+    return int(parent.partition(":")[0]) if parent else None
+
+
 @dataclass(frozen=True)
 class ClientRecord:
     name: str

@@ -12,6 +12,7 @@ class SettledRun(JsonModel):
     id: int
     name: str
     digest: str = Field(description="Of the run's settings; a client's receipts name it")
+    parent: int | None = Field(default=None, description="The run whose final model it began from")
     chain_head: str
     seal: str
     discount: float

@@ -156,6 +156,7 @@ def _settled_run(run: RunRecord, report: Report) -> SettledRun:
         id=run.id,
         name=run.name,
         digest=run.digest,
+        parent=report.run and report.run.parent,
         chain_head=run.head,
         seal=report.run.seal if report.run else "",
         discount=report.discount,

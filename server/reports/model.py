@@ -69,6 +69,7 @@ class RunInfo(JsonModel):
     id: int
     name: str
     task: str
+    parent: int | None = Field(default=None, description="The run whose final model it began from")
     finished: bool
     planned_rounds: int
     metric: str

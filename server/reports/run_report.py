@@ -14,6 +14,7 @@ from ..game.game import Game
 from ..game.player_values import Values
 from ..ledger import EvaluationRecord, RoundRecord, RunRecord
 from ..ledger.chain import seal
+from ..ledger.records import parent_id
 from ..settlement.bases import Measured
 from ..settlement.terms import Terms
 from ..settlement.verdict import verdict_on_run
@@ -154,6 +155,7 @@ def _run_info(run: RunRecord, used: Sequence[EvaluationRecord]) -> RunInfo:
         id=run.id,
         name=run.name,
         task=PurePath(run.config.task).name,
+        parent=parent_id(run.header.parent),
         finished=run.finished,
         planned_rounds=run.config.federation.rounds,
         metric=shown_metric(run.header.metric),

@@ -57,7 +57,7 @@ class Wording(JsonModel):
             scorers=_scorers(report),
             flagged=listed([client.name for client in report.clients if client.flags]),
             remarks=list(_remarks(report)),
-            valued_rounds=f"Valued rounds: {round_ranges(report.valued_rounds)}.",
+            valued_rounds=_valued_rounds(report.valued_rounds),
             terms=list(_terms(report)),
         )
 
@@ -74,6 +74,12 @@ def _headline(report: Report) -> str:
         f"{run.name} ({run.task}): {run.metric} went from {score_text(run.initial_score)} to "
         f"{score_text(run.final_score)} in {counted(len(report.rounds), 'round')}.{direction}"
     )
+
+
+def _valued_rounds(numbers: list[int]) -> str:
+    if len(numbers) == 1:  # "Valued rounds: 1" would read as a count
+        return f"Only round {numbers[0]} was valued."
+    return f"Valued rounds: {round_ranges(numbers)}."
 
 
 def _badges(report: Report) -> Iterator[str]:
@@ -103,11 +109,12 @@ def _own_models(report: Report) -> str | None:
     sign = 1 if run.higher_is_better else -1
     as_good = [name for name, own in scores.items() if sign * own >= sign * run.final_score]
     shared = f"With its {run.metric} of {score_text(run.final_score)}, the shared model"
+    alone = "trained alone" + " from the earlier run's shared model" * bool(run.parent)
     if not as_good:
-        return f"{shared} is better than every model that a member trained alone."
+        return f"{shared} is better than every model that a member {alone}."
     return (
         f"{shared} is better than {len(scores) - len(as_good)} of the "
-        f"{counted(len(scores), 'model')} that members trained alone. "
+        f"{counted(len(scores), 'model')} that members {alone}. "
         f"{listed(as_good)} did as well or better alone."
     )
 

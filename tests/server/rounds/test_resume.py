@@ -166,6 +166,7 @@ def test_a_new_run_starts_from_a_finished_ones_model_with_other_members(site):
     second = site.record()
     assert (second.id, second.finished, second.header.parent) == (2, True, f"1:{first.head}")
     assert second.header.initial_model == first.latest_model
+    assert "trained alone from the earlier run" in (site.out / "report.html").read_text()
 
     site.write_task("def model(): return nn.Linear(12, 4)")
     with pytest.raises(IntFedSVError, match="cannot start from run-2: its model differs"):
