@@ -18,9 +18,9 @@ MAX_CONFIG_BYTES = 1 << 20
 Tree = dict[str, Any]
 
 
-def load_config(path: Path | None = None, overrides: Sequence[str] = ()) -> Config:
+def load_config(path: Path | str | None = None, overrides: Sequence[str] = ()) -> Config:
     """Paths in the file are relative to the file, and those in overrides to the current folder."""
-    tree = _anchored(_read(path), path.parent) if path else {}
+    tree = _anchored(_read(Path(path)), Path(path).parent) if path else {}
     return with_overrides(tree, overrides)
 
 

@@ -37,7 +37,9 @@ class Counts:
                 "under [federation.examples]"
             )
             if before_training:
-                raise IntFedSVError(f"{client} {doubts[client]}")
+                raise IntFedSVError(
+                    f"{client} {doubts[client]}, or give a Flower app's strategy trust_counts=True"
+                )
         return {client: f"it {doubt}" for client, doubt in doubts.items()}
 
     def weight(self, client: str, declared: int) -> int:

@@ -48,7 +48,7 @@ class RoundLoop:
         self._slots = slots
         self._strategy = strategy
         alone = aggregator.fresh() if recorder.run.config.valuation.solo else None
-        self._solos = Solos(recorder, roster, alone)
+        self._solos = Solos(recorder, roster, counts, alone)
         if isinstance(recorder.scorer, MemberScorer):  # it too sends out trained models
             recorder.scorer.gate = self._solos
 

@@ -7,6 +7,7 @@ never asked again. So no crash, absence or late start lets it hand in the shared
 import logging
 from collections import Counter
 from collections.abc import Iterable
+from copy import deepcopy
 from dataclasses import dataclass, field
 from statistics import median_low
 
@@ -48,7 +49,10 @@ class _Solo:
 class Solos:
     """`aggregator` has seen no round. With None, nobody trains alone."""
 
-    def __init__(self, recorder: Recorder, roster: Roster, aggregator: Aggregator | None) -> None:
+    def __init__(
+        self, recorder: Recorder, roster: Roster, counts: Counts, aggregator: Aggregator | None
+    ) -> None:
+        self._counts = counts
         self._recorder = recorder
         self._roster = roster
         self._aggregator = aggregator
@@ -95,6 +99,9 @@ class Solos:
             training = [solo for solo in solos if not solo.stopped]
             if training:
                 self._round(number, training, counts)
+                if number == 1 and not self._is_final:  # a user's own app has had no roll call
+                    declared = {c: count for solo in solos for c, count in solo.weights.items()}
+                    deepcopy(self._counts).admit(declared, before_training=True)
                 done = sum(not solo.stopped for solo in training)
                 log.info("Training alone, round %d of %d: %d members", number, rounds, done)
         for solo in solos:

@@ -218,8 +218,12 @@ def test_a_metric_leaves_fedavgs_three_rounds(tmp_path):
     assert len(load_report(tmp_path).rounds) == 3
 
 
-def test_the_advice_on_a_suspect_count_works_on_an_open_roster(tmp_path):
+@pytest.mark.parametrize("solo", [False, True])
+def test_a_suspect_count_stops_an_app_at_once_with_advice_that_works(tmp_path, solo):
+    asked = []
+
     def lopsided(message, context):
+        asked.append(message)
         reply = Clients()(message, context)
         if context.node_config["partition-id"] == 0:
             reply.content["metrics"]["num-examples"] = 5000
@@ -227,10 +231,12 @@ def test_the_advice_on_a_suspect_count_works_on_an_open_roster(tmp_path):
 
     grid, file = Simulation(lopsided, 3), tmp_path / "federation.toml"
     with pytest.raises(IntFedSVError, match=r"under \[federation.examples\]") as refusal:
-        start(IntFedSV(score=fit, out=tmp_path, **QUIET), grid)
+        start(IntFedSV(score=fit, out=tmp_path, solo=solo, **QUIET), grid)
+    assert len(asked) == 3
     line = str(refusal.value).partition("with the line ")[2].partition(" under")[0]
     file.write_text(f"[federation.examples]\n{line}")
-    start(IntFedSV(score=fit, out=tmp_path, config=load_config(file), resume=True, **QUIET), grid)
+    config = load_config(str(file))
+    start(IntFedSV(score=fit, out=tmp_path, solo=solo, config=config, resume=True, **QUIET), grid)
     with Ledger(tmp_path) as ledger:
         assert sorted(client.examples for client in ledger.run().clients) == [15, 20, 5000]
 
