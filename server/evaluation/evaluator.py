@@ -114,7 +114,7 @@ class Evaluator:
             True,
             lambda runner_for: runner_for(members).run_all(members, indices, keep_outputs).cpu(),
         )
-        return list(outputs), self._examples.targets[indices]
+        return list(outputs), self._examples.targets[torch.from_numpy(indices)]
 
     def evaluate(
         self,

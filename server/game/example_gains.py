@@ -43,7 +43,7 @@ def gain_errors(game: Game, gains: np.ndarray | None, values: Values) -> list[fl
     if gains is not None and gains.shape[1] > 1:
         by_examples = Z_95 * gains.std(axis=1, ddof=1, dtype=np.float64) / gains.shape[1] ** 0.5
     if values.gain_error is None:
-        return [None] * len(game.holdings) if by_examples is None else [*by_examples.tolist()]
+        return list([None] * len(game.holdings) if by_examples is None else by_examples.tolist())
     by_coalitions = np.zeros(len(game.holdings))
     by_coalitions[np.isin(list(game.holdings), game.players)] = values.gain_error
     return np.hypot(by_coalitions, 0 if by_examples is None else by_examples).tolist()

@@ -74,7 +74,7 @@ def parts(first: Points, second: Points) -> list[Floats]:
     )
     return [
         trend,
-        1 / (1 + np.subtract.outer(first.mass, second.mass) ** 2 / 2),
+        1 / (1 + (first.mass[:, None] - second.mass) ** 2 / 2),
         linear,
         np.exp(-distances(first, second, linear)),
         _additive(first, second, contrasts),
@@ -93,9 +93,10 @@ def _additive(first: Points, second: Points, contrasts: Floats) -> Floats:
 
 
 def distances(first: Points, second: Points, linear: Floats) -> Floats:
-    squares = np.add.outer(first.remoteness, second.remoteness) - 2 * linear
+    squares = first.remoteness[:, None] + second.remoteness - 2 * linear
     # The floor hides rounding, which the root would magnify between a coalition and itself.
-    return np.sqrt(np.maximum(squares, 1e-12, out=squares), out=squares)
+    np.maximum(squares, 1e-12, out=squares)
+    return np.sqrt(squares, out=squares)
 
 
 def covariance(first: Points, second: Points, strengths: Floats) -> Floats:
@@ -114,6 +115,5 @@ def blocks(rows: int) -> list[slice]:
 def by_size(n: int) -> tuple[Floats, Floats]:
     """Between sizes: the covariance of the general level, and that of one client's effect."""
     sizes = np.maximum(np.arange(n + 1), 1)
-    trend = 1 + np.exp(-(np.subtract.outer(np.log(sizes), np.log(sizes)) ** 2) / 2)
-    odds = np.log(sizes / np.maximum(n - sizes, 0.5))
-    return trend, np.exp(-np.abs(np.subtract.outer(odds, odds)))
+    levels, odds = np.log(sizes), np.log(sizes / np.maximum(n - sizes, 0.5))
+    return 1 + np.exp(-((levels[:, None] - levels) ** 2) / 2), np.exp(-abs(odds[:, None] - odds))
