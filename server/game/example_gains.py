@@ -37,13 +37,13 @@ def example_gains(game: Game, valued: Sequence[RoundRecord], values: Values) -> 
     return total
 
 
-def gain_errors(game: Game, gains: np.ndarray | None, values: Values) -> list[float | None]:
+def gain_errors(game: Game, gains: np.ndarray | None, values: Values) -> Sequence[float | None]:
     """For each player on the roster: from the choice of examples, and of coalitions if sampled."""
     by_examples = None
     if gains is not None and gains.shape[1] > 1:
         by_examples = Z_95 * gains.std(axis=1, ddof=1, dtype=np.float64) / gains.shape[1] ** 0.5
     if values.gain_error is None:
-        return list([None] * len(game.holdings) if by_examples is None else by_examples.tolist())
+        return [None] * len(game.holdings) if by_examples is None else by_examples.tolist()
     by_coalitions = np.zeros(len(game.holdings))
     by_coalitions[np.isin(list(game.holdings), game.players)] = values.gain_error
     return np.hypot(by_coalitions, 0 if by_examples is None else by_examples).tolist()
