@@ -10,6 +10,7 @@ from torch.nn import functional as F
 from .layers import LANES, Activation, Affine, Linear, fold, has_onednn
 from .operators import flatten_channels_last, merge_channels, split_channels, widen
 
+aten = torch.ops.aten
 onednn = torch.ops.mkldnn
 
 
@@ -34,6 +35,11 @@ class Convolution:
         self._weight, self._bias = fold(weight, bias, norm)
         self._activation, self._geometry = activation, geometry
         self._fuses = has_onednn(weight)
+        # With AVX2, tanh takes far longer than the layer, and 2 sigmoid(2x) − 1 does not.
+        self._by_sigmoid = self._fuses and LANES == 8 and activation.op is aten.tanh.default
+        if self._by_sigmoid:
+            self._weight, self._bias = 2 * self._weight, 2 * self._bias
+            self._activation = Activation(aten.sigmoid.default)
         self._packed: tuple[Tensor, Tensor] | None = None
 
     def __call__(self, images: Tensor) -> Tensor:
@@ -50,6 +56,8 @@ class Convolution:
             result = onednn._convolution_pointwise.default(merged, weight, bias, *geometry, *fused)
         else:
             result = self._activation(F.conv2d(merged, weight, bias, **geometry._asdict()))
+        if self._by_sigmoid:
+            result.mul_(2).sub_(1)
         return split_channels(result, members)[:, :, :outputs]
 
     def _pack(

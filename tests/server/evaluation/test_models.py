@@ -71,7 +71,7 @@ def residual():
 
 def activations():
     kinds = [nn.GELU(), nn.GELU("tanh"), nn.LeakyReLU(0.2), nn.ReLU6(), nn.Hardswish(), nn.ELU()]
-    convolutions = [layer for kind in kinds for layer in (nn.Conv2d(3, 3, 1), kind)]
+    convolutions = [layer for kind in [*kinds, nn.Tanh()] for layer in (nn.Conv2d(3, 3, 1), kind)]
     return headed(*convolutions, nn.Flatten(), nn.LazyLinear(9), nn.Sigmoid(), nn.PReLU())
 
 
@@ -228,9 +228,10 @@ def test_the_kernels_for_other_devices_agree_too(name, caplog, monkeypatch):
     assert not caplog.messages
 
 
-@pytest.mark.parametrize("large", [0, np.inf])
+@pytest.mark.parametrize(("lanes", "large"), [(16, 0), (8, np.inf)])
 @pytest.mark.parametrize("name", ["lenet", "activations", "mlp", "tiny-images"])
-def test_the_products_for_other_vector_widths_agree_too(name, large, caplog, monkeypatch):
+def test_the_kernels_for_other_vector_widths_agree_too(name, lanes, large, caplog, monkeypatch):
+    monkeypatch.setattr("intfedsv.server.evaluation.stacked.convolutions.LANES", lanes)
     monkeypatch.setattr("intfedsv.server.evaluation.stacked.layers.LARGE_PRODUCT", large)
     with caplog.at_level(logging.DEBUG, "intfedsv.server.evaluation"):
         check(*BY_GRAPH[name])
