@@ -24,8 +24,7 @@ START = {"a": torch.ones(3), "b": torch.ones(1), "steps": torch.tensor(2)}
 
 
 @pytest.fixture
-def heard(caplog, monkeypatch):
-    monkeypatch.setattr(logging.getLogger("intfedsv"), "propagate", True)
+def heard(caplog):
     caplog.set_level(logging.INFO, "intfedsv")
     return caplog
 

@@ -19,8 +19,7 @@ def test_each_update_is_charged_at_its_own_noise_across_restarts(tmp_path):
     assert account(tmp_path, 8.0).charge("run") == {RHO: rho_of(2.0) + rho_of(8.0)}
 
 
-def test_a_new_run_starts_from_zero_and_the_log_has_the_total(tmp_path, caplog, monkeypatch):
-    monkeypatch.setattr(logging.getLogger("intfedsv"), "propagate", True)
+def test_a_new_run_starts_from_zero_and_the_log_has_the_total(tmp_path, caplog):
     caplog.set_level(logging.INFO, "intfedsv.client")
     account(tmp_path, 2.0).charge("first")
     assert account(tmp_path, 2.0).charge("second") == {RHO: rho_of(2.0)}

@@ -247,10 +247,7 @@ def test_batch_norm_trains_on_a_batch_of_one(site, train):
     assert not [update for update in updates if update.status == "absent"]
 
 
-def test_the_log_says_what_was_decided_and_a_client_with_its_own_train_is_warned(
-    site, caplog, monkeypatch
-):
-    monkeypatch.setattr(logging.getLogger("intfedsv"), "propagate", True)
+def test_the_log_says_what_was_decided_and_a_client_with_its_own_train_is_warned(site, caplog):
     caplog.set_level(logging.INFO, "intfedsv")
     site.write_task(POINTS, GAPS.format(2), "train = lambda model, data, context: None")
     site.run(*SETTINGS, "federation.rounds=1")

@@ -9,8 +9,7 @@ from intfedsv.common.errors import IntFedSVError
 WIDE = "model = lambda: nn.Sequential(nn.Linear(12, 20_000), nn.ReLU(), nn.Linear(20_000, 4))"
 
 
-def test_the_announced_disk_is_what_the_run_then_takes(site, caplog, monkeypatch):
-    monkeypatch.setattr(logging.getLogger("intfedsv"), "propagate", True)
+def test_the_announced_disk_is_what_the_run_then_takes(site, caplog):
     caplog.set_level(logging.INFO, "intfedsv")
     site.write_task(WIDE)
     site.run("training.learning_rate=0.001")

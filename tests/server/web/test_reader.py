@@ -1,5 +1,7 @@
+from intfedsv.server.game import player_values
 from intfedsv.server.settlement.terms import Terms
 from intfedsv.server.web.reader import Reader
+from intfedsv.valuation import RoundsFit
 from intfedsv.valuation.sampling import estimates
 
 
@@ -15,6 +17,7 @@ def test_new_terms_do_not_fit_a_sampled_run_again(site, monkeypatch):
 
     fits, fit = [], estimates.fit_process
     monkeypatch.setattr(estimates, "fit_process", lambda *data: fits.append(1) or fit(*data))
+    monkeypatch.setattr(player_values, "_fit_rounds", RoundsFit)  # the run has left its fit there
     reader = Reader(site.out)
 
     def served(**change):
