@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from shutil import which
+from shutil import copytree, which
 
 import httpx
 from playwright.sync_api import sync_playwright
@@ -60,6 +60,13 @@ def time_commands(out: Path, clients: int, rounds: int) -> Times:
         subprocess.run([*INTFEDSV, "utilities", out], stdout=file, check=True)
     yield "`value`", command("value", table)
     yield "`verify`", command("verify", out, repeats=1)
+    yield "`settle --dry-run`", command("settle", out, "--budget", 1000, "--dry-run")
+    with tempfile.TemporaryDirectory() as scratch:  # a run is settled and pruned only once
+        copy = copytree(out, Path(scratch, "runs"))
+        yield "`settle`", command("settle", copy, "--budget", 1000, repeats=1)
+        statement = copy / "settlement-1" / "statements" / "client-1.json"
+        yield "`verify --statement`", command("verify", "--statement", statement)
+        yield "`prune`", command("prune", copy, "--yes", repeats=1)
     yield "`load_report`", median_seconds(lambda _: load_report(out), 3)
 
 
