@@ -47,6 +47,7 @@ def command(*arguments: object, repeats: int = 3) -> float:
 def time_commands(out: Path, clients: int, rounds: int) -> Times:
     settings = (f"task={TASK}", f"federation.clients={clients}", f"federation.rounds={rounds}")
     settings += ("training.epochs=1", "valuation.metric=loss", "valuation.threshold=0")
+    settings += ("training.learning_rate=0.1",)  # or the model would be too poor to pay for
     run = ("run", "--out", out, *(part for one in settings for part in ("--set", one)))
     yield "`--help`", command("--help")
     if not out.exists():
